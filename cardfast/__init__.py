@@ -5,7 +5,11 @@ __all__ = []
 
 # %% ../nbs/api.ipynb #e9b6cc14
 import importlib
+import warnings
 from typing import Any
+
+# fastai causes this when it is imported, and a user can do nothing about it.
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
 
 _MODULES = {
     "errors": "CardfastError CheckFailed",

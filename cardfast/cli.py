@@ -39,7 +39,8 @@ def _show_run(run: Any, show: Show) -> None:
     lines = [f"{run.path}: {result.verdict()}" + ("" if result.independent else ", on the images used to validate")]
     lines += [f"Report: {report}"] if report.exists() else []
     module = f" --model {shlex.quote(run.recipe.model)}" if ".py:" in run.recipe.model else ""
-    show(run.as_json(), "\n".join(map(printable, [*lines, f"Next: cardfast export {path}{module}"])))
+    score = {"test_accuracy": result.accuracy if result.split == "test" else None}
+    show(run.as_json() | score, "\n".join(map(printable, [*lines, f"Next: cardfast export {path}{module}"])))
 
 
 # %% ../nbs/cli.ipynb #61dc1d3a

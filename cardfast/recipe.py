@@ -129,6 +129,8 @@ def _checked(setting: Field[Any], value: Any) -> Any:
         return number(value, kind is int)
     if not isinstance(value, kind):
         raise CardfastError(f"{setting.name} must be {'true or false' if kind is bool else 'text'}, not {value!r}.")
+    if setting.name == "model" and _plain(str(value)) in ("auto", "mlp", "cnn"):
+        return _plain(str(value))
     if not rules["choices"]:
         return value
     if (word := _plain(str(value))) not in rules["choices"]:

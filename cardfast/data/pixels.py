@@ -94,6 +94,9 @@ def open_image(source: Any) -> Image.Image:
         image = Image.open(source, formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if image.format == "PNG":  # decoding does not look at the checksums, and verifying uses the image up
+            image.verify()
+            return Image.open(source, formats=("PNG",))
         return image
 
 

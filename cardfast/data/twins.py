@@ -11,44 +11,114 @@ from .images import LabelledImages
 from .parallel import chunks
 
 _ORDERS, _NEIGHBOURS = 24, 4
-_LIKENESS = 0.9
-_WORST_PATCH = 0.5
+_LIKENESS = 0.92  # least correlation of two thumbnails
+_CLOSEST = 2  # candidates of each picture that get a close look
+_WORST_PATCH = 0.4  # in deviations of the picture's grey levels
+_WORST_TINT = 25  # in levels
+_SIDE = 64
 
 
 # %% ../../nbs/data/twins.ipynb #db0a36e4
-def _thumbnails(images: LabelledImages, rows: np.ndarray, side: int) -> np.ndarray:
-    """Grey, with zero mean and unit deviation: images x side x side."""
-    small = [
-        Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        .convert("F")
-        .resize((side, side), Image.Resampling.BILINEAR)
-        for pixels in images.take(rows)
-    ]
-    levels = np.stack(small)
+def _greys(images: LabelledImages, rows: np.ndarray, side: int) -> np.ndarray:
+    """With zero mean and unit deviation: images x side x side."""
+    pictures = (Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels) for pixels in images.take(rows))
+    levels = np.stack(
+        [np.asarray(own.convert("F").resize((side, side), Image.Resampling.BILINEAR)) for own in pictures]
+    )
     levels -= levels.mean((1, 2), keepdims=True)
     return levels / levels.std((1, 2), keepdims=True).clip(1e-3)
 
 
-# %% ../../nbs/data/twins.ipynb #7870c3de
-def _candidates(images: LabelledImages) -> np.ndarray:
-    parts = chunks(range(len(images.names)), 512)
-    vectors = np.concatenate([_thumbnails(images, np.array(rows), 16).reshape(-1, 256) / 16 for rows in parts])
-    rng, usual, found = np.random.default_rng(0), vectors.mean(0), [np.zeros((0, 2), int)]
+# %% ../../nbs/data/twins.ipynb #54bdf0ac
+def _thumbnails(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
+    """Vectors of length one, whose products are correlations."""
+    return np.concatenate([_greys(images, np.array(part), 16).reshape(-1, 256) / 16 for part in chunks(rows, 512)])
+
+
+# %% ../../nbs/data/twins.ipynb #3b82589c
+def _candidates(vectors: np.ndarray, across: int = 0) -> np.ndarray:
+    """Pairs of alike vectors. With `across`, only those of one before that place and one from it on."""
+    rng, usual, found, likeness = np.random.default_rng(0), vectors.mean(0), [], []
     for _ in range(_ORDERS):
         planes = rng.normal(size=(256, 32)).astype(np.float32)
         order = np.argsort(np.packbits(vectors @ planes > usual @ planes, 1).view(">u4")[:, 0], kind="stable")
         ranked = vectors[order]
         for gap in range(1, _NEIGHBOURS + 1):
-            alike = np.flatnonzero(np.einsum("ij,ij->i", ranked[:-gap], ranked[gap:]) > _LIKENESS)
-            found.append(np.stack([order[alike], order[alike + gap]], 1))
-    return np.unique(np.sort(np.concatenate(found), 1), axis=0)
+            products = np.einsum("ij,ij->i", ranked[:-gap], ranked[gap:])
+            wanted = (order[:-gap] < across) != (order[gap:] < across) if across else True
+            alike = np.flatnonzero((products > _LIKENESS) & wanted)
+            found.append(np.sort(np.stack([order[alike], order[alike + gap]], 1), 1))
+            likeness.append(products[alike])
+    pairs, places = np.unique(np.concatenate(found), axis=0, return_index=True)
+    looks, kept = [0] * len(vectors), []
+    for first, second in pairs[np.argsort(-np.concatenate(likeness)[places], kind="stable")].tolist():
+        if looks[first] < _CLOSEST or (not across and looks[second] < _CLOSEST):
+            kept.append((first, second))
+            looks[first] += 1
+            looks[second] += 1
+    return np.array(sorted(kept), int).reshape(-1, 2)
 
 
-# %% ../../nbs/data/twins.ipynb #3b82589c
-def twin_pairs(images, rows):
-    return np.zeros((0, 2), int)
+# %% ../../nbs/data/twins.ipynb #28e161a6
+def _worst_patch(first: np.ndarray, second: np.ndarray) -> float:
+    inner = (slice(len(first) // 16, -len(first) // 16),) * 2  # a crop moves the edges out of sight
+    y, x = (axis[inner] + 0.5 for axis in np.indices(first.shape))
+    down, across = (slope[inner] for slope in np.gradient(first))
+    # What a stretch, a shift, more contrast or more light would each do to the first picture.
+    effects = np.stack([across * x, across, down * y, down, first[inner], np.ones_like(x)]).reshape(6, -1)
+    explain = np.linalg.pinv(effects @ effects.T) @ effects
+    moving, warp = Image.fromarray(second), np.array([1.0, 0, 1, 0])
+    for _ in range(5):
+        affine = (warp[0], 0, warp[1], 0, warp[2], warp[3])
+        laid = np.asarray(moving.transform(moving.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR))[
+            inner
+        ]
+        amounts = explain @ laid.ravel()
+        contrast = max(amounts[4], 0.1)
+        warp -= amounts[:4] / contrast
+    rest = (laid - (amounts[4:] @ effects[4:]).reshape(laid.shape)) / contrast
+    rest = rest[:-2] + rest[1:-1] + rest[2:]
+    return float(np.abs(rest[:, :-2] + rest[:, 1:-1] + rest[:, 2:]).max() / 9)
 
 
-# %% ../../nbs/data/twins.ipynb #605177dd
-def twins_in(images, rows, a, b):
-    return np.zeros(len(rows), bool)
+# %% ../../nbs/data/twins.ipynb #41881eb2
+def _tints(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
+    """How far each channel lies from grey in each of a few cells. Colour may be all that tells two classes apart."""
+    pictures = (Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))) for pixels in images.take(rows))
+    cells = np.stack([np.asarray(own.resize((4, 4), Image.Resampling.BOX)) for own in pictures]).astype(np.float32)
+    return cells - cells.mean(3, keepdims=True)
+
+
+# %% ../../nbs/data/twins.ipynb #5a2ecc4b
+def _confirmed(firsts: LabelledImages, seconds: LabelledImages, pairs: np.ndarray) -> np.ndarray:
+    # A few hundred pixels say little, and unrelated digits match them well, so small images must match more closely.
+    limit = _WORST_PATCH * min(1, firsts.preparation.size / _SIDE) ** 2
+    same = []
+    for part in chunks(pairs, 256):
+        ours, theirs = np.array(part).T
+        tinted = np.abs(_tints(firsts, ours) - _tints(seconds, theirs)).max((1, 2, 3)) > _WORST_TINT
+        greys = zip(tinted, _greys(firsts, ours, _SIDE), _greys(seconds, theirs, _SIDE))
+        same += [not other and _worst_patch(first, second) < limit for other, first, second in greys]
+    for place in np.flatnonzero(same):  # different labels are a reason for doubt, so those get a closer look
+        ours, theirs = pairs[place, :1], pairs[place, 1:]
+        if firsts.classes[firsts.labels[ours[0]]] != seconds.classes[seconds.labels[theirs[0]]]:
+            same[place] = (
+                _worst_patch(*_greys(firsts, ours, 2 * _SIDE), *_greys(seconds, theirs, 2 * _SIDE)) < 1.4 * limit
+            )
+    return pairs[np.array(same, bool)]
+
+
+# %% ../../nbs/data/twins.ipynb #4ecac9f3
+def twin_pairs(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
+    """The pairs among `rows` that show one picture."""
+    return (
+        _confirmed(images, images, rows[_candidates(_thumbnails(images, rows))]) if len(rows) else np.zeros((0, 2), int)
+    )
+
+
+# %% ../../nbs/data/twins.ipynb #cecd6d04
+def twins_in(images: LabelledImages, rows: np.ndarray, others: LabelledImages, other_rows: np.ndarray) -> np.ndarray:
+    """Whether each of `rows` has a twin among the `other_rows` of `others`."""
+    places = _candidates(np.concatenate([_thumbnails(images, rows), _thumbnails(others, other_rows)]), len(rows))
+    pairs = np.stack([rows[places[:, 0]], other_rows[places[:, 1] - len(rows)]], 1)
+    return np.isin(rows, _confirmed(images, others, pairs)[:, 0])

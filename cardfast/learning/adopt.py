@@ -85,4 +85,6 @@ def images_of(dls: DataLoaders) -> LabelledImages:
         **{field.name: getattr(images, field.name) for field in fields(LabelledImages)}, dls=dls
     )
     rows = images.splits["valid"][:16]
-    return images if torch.equal(load(images, rows, "cpu")[0], load(through, rows, "cpu")[0]) else through
+    cached, transformed = (load(own, rows, "cpu")[0] for own in (images, through))
+    # fastai's warps resample a validation image too, onto its own grid.
+    return images if cached.shape == transformed.shape and torch.allclose(cached, transformed, atol=1e-3) else through

@@ -33,7 +33,7 @@ def steps_of(pipeline: Any) -> list[Any]:
 def has_own_labels(datasets: Any, classes: list[str]) -> bool:
     """Whether the labels of fastai `Datasets` are the cache's."""
     steps = steps_of(datasets.tls[1].tfms)
-    return [step.name for step in steps] == [LabelOf.__name__, Categorize.__name__] and list(steps[1].vocab) == classes
+    return [type(step) for step in steps] == [LabelOf, Categorize] and list(steps[1].vocab) == classes
 
 
 # %% ../../nbs/learning/loader.ipynb #218435c0

@@ -77,17 +77,20 @@ class ReadImage(Transform):
 
 
 # %% ../../nbs/learning/transforms.ipynb #42f12c98
-class LabelOf:
+class LabelOf(Transform):
     """An item's class. For any other path, as in `test_dl(files, with_labels=True)`, the class folder above it."""
 
+    input_types = object
+
     def __init__(self, classes: list[str]) -> None:
+        super().__init__()
         self.classes = classes
 
-    def __call__(self, item: Any) -> str:
+    def encodes(self, item: object) -> str:
         if isinstance(item, Item):
             return item.data.images.classes[item.data.images.labels[item.row]]
         match = class_matcher(self.classes)
-        for folder in PurePath(item).parents:
+        for folder in PurePath(str(item)).parents:
             if (label := match(clean(folder.name))) in self.classes:
                 return label
         raise CardfastError(f"{item} is not inside a folder that is named after a class.")

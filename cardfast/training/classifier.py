@@ -33,7 +33,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.network, self.fixed, self.head_name = network, list(fixed), ""
         self.binary, self.keep_statistics = recipe.loss == "binary", recipe.keep_statistics
-        self.mixed_precision = recipe.precision == "bfloat16"
+        self.autocasts = recipe.precision == "bfloat16"
         # A user's module may call `view`, which a channels-last tensor refuses.
         self.layout = "contiguous_format" if recipe.model == "mlp" or is_custom(recipe.model) else "channels_last"
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
@@ -45,7 +45,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Grey images broadcast to three channels here, where the network wants three.
         images = ((images - self.mean) / self.std).contiguous(memory_format=getattr(torch, self.layout))
-        if self.training and self.mixed_precision:
+        if self.training and self.autocasts:
             with torch.autocast(images.device.type, torch.bfloat16):
                 logits = self.network(images).float()
         else:
@@ -138,6 +138,8 @@ def new_classifier(
     rows = images.splits["train"]
     shape = tuple(load(images, rows[:1], "cpu")[0].shape[1:])
     model = assemble(recipe, shape, len(images.classes), module, download and recipe.pretrained)
+    if recipe.bs == 1 and any(isinstance(layer, BATCH_NORMS) and layer.training for layer in model.train().modules()):
+        raise CardfastError("Batch norm cannot learn from one image at a time. Set --bs to 2 or more.")
     mean: Any = 0.5 * (recipe.normalize == "half")
     std: Any = 1 - mean
     if recipe.normalize == "imagenet":

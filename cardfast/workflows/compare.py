@@ -18,6 +18,7 @@ from ..data.images import describe
 from ..errors import note
 from ..files import PathLike
 from ..recipe import Recipe
+from ..training.chance import seed_step
 from ..training.device import deterministic
 from ..training.inference import outputs
 from ..training.job import Job
@@ -109,7 +110,7 @@ def compare(
     prepared = prepare(data, following(earlier, given), *((earlier.classes, earlier.trained_on()) if earlier else ()))
     describe(images := prepared.images)
     importlib.import_module("cardfast.learning.learner")  # before the clock starts
-    jobs, traces, seconds = {}, [], {}
+    jobs, traces, logits, seconds = {}, [], [], {}
     for loop in ("fastai", "plain"):
         note(f"The {loop} loop:")
         job = jobs[loop] = first_job(replace(prepared.recipe, loop=loop), images, copy.deepcopy(module), earlier)
@@ -119,12 +120,13 @@ def compare(
             carry_out(job, images)
         seconds[loop] = time.perf_counter() - began - trace.seconds
         traces.append(trace)
+        seed_step(job.recipe.seed, 0, 0, "cpu")  # a user's Dataset may draw random numbers here too
+        logits.append(outputs(job.model, images, images.splits["valid"])[0])
 
     ours, theirs = (job.model.state_dict() for job in jobs.values())
     weights = {
         name: float((ours[name].double() - theirs[name].double()).abs().max()) for name in ours if ours[name].numel()
     }
-    logits = [outputs(job.model, images, images.splits["valid"])[0] for job in jobs.values()]
     figures = [[replace(epoch, seconds=0) for epoch in job.history] for job in jobs.values()]
     at_the_end = [name for name, difference in weights.items() if difference]
     at_the_end += ["the validation logits"] * (not np.array_equal(logits[0], logits[1])) + ["an epoch's figures"] * (

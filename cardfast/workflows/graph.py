@@ -121,14 +121,15 @@ def _accept_any_pixels(graph: onnx.GraphProto, preparation: Preparation) -> None
     nodes = [
         helper.make_node("Transpose", ["pixels"], ["input.planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Cast", ["input.planes"], ["input.floats"], to=TensorProto.FLOAT),
+        helper.make_node("Shape", ["input.floats"], ["input.kept"], end=2),
+        helper.make_node("Concat", ["input.kept", "input.size"], ["input.shape"], axis=0),
         helper.make_node(
             "Resize",
-            ["input.floats", "", "", "input.size"],
+            ["input.floats", "", "", "input.shape"],
             ["input.resized"],
             mode="linear",
             antialias=1,
             exclude_outside=1,
-            axes=[2, 3],
         ),
     ]
     if preparation.grey:

@@ -75,7 +75,7 @@ def load_run(run: Run | PathLike, model: str | nn.Module | None = None, data: An
     run = open_run(run)
     network = model_of(run, model)
     recipe = settle(replace(run.recipe, device=device, precision="auto"))
-    network.mixed_precision, given = recipe.precision == "bfloat16", asdict(recipe)
+    network.autocasts, given = recipe.precision == "bfloat16", asdict(recipe)
     if data is None:
         images = recorded_images(run, exactly=False)
         prepared = Prepared(

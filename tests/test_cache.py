@@ -1,0 +1,81 @@
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cardfast.data import cache
+from cardfast.data.pixels import Preparation, to_pixels
+from cardfast.data.tree import Tree
+from pictures import contents, encoded, make_folder, picture, put, read
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CARDFAST_CACHE", str(tmp_path / "cache"))
+    return lambda: list((tmp_path / "cache/pixels").glob("*.pixels"))
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.none() | st.integers(0, 3)), min_size=1, max_size=8))
+def test_the_cache_follows_any_edits(edits):
+    with tempfile.TemporaryDirectory() as folder:
+        tree, preparation = Tree(put(Path(folder), "kept.png")), Preparation(8)
+        for moment, (number, kind) in enumerate(edits):
+            file = tree.root / f"{number}.bmp"
+            file.unlink(missing_ok=True)
+            if kind is not None:
+                file.write_bytes(encoded(picture(kind), "BMP"))  # always the same size
+                os.utime(file, (moment, moment))
+            stamps = tree.contents().files
+            records, _ = cache.cached_pixels(tree, sorted(stamps), stamps, preparation)
+            assert records["pixels"].tolist() == [
+                to_pixels(tree.root / n, preparation).tolist() for n in sorted(stamps)
+            ]
+
+
+def test_only_new_files_are_decoded(tmp_path, monkeypatch, own_cache):
+    data, decoded, real = make_folder(tmp_path / "data"), [], cache.resized
+    read(data)
+    monkeypatch.setattr(cache, "resized", lambda *arguments: decoded.append(1) or real(*arguments))
+    read(data), read(put(data, "bar/new.png"))
+    assert len(decoded) == 1 and len(own_cache()) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-5000], lambda b: b[:900] + b"xx" + b[902:], lambda b: b""])
+def test_a_damaged_cache_is_rebuilt(shapes, own_cache, damage):
+    before = contents(read(shapes))
+    [file] = own_cache()
+    file.write_bytes(damage(file.read_bytes()))
+    assert contents(read(shapes)) == before
+
+
+def test_the_cache_is_bounded(shapes, own_cache, monkeypatch):
+    monkeypatch.setenv("CARDFAST_CACHE_GB", "0.0003")
+    for size in range(20, 26):
+        read(shapes, size=size)
+    assert 0 < sum(file.stat().st_size for file in own_cache()) <= 300_000
+
+
+def test_readers_share_a_cache(shapes, own_cache):
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: contents(read(shapes)), range(4))
+    assert others == [first] * 3 and len(own_cache()) == 1
+
+
+def test_worker_processes_give_the_same_records(shapes, own_cache, monkeypatch):
+    by_threads = read(shapes).records.copy()
+    own_cache()[0].unlink()
+    monkeypatch.setattr(cache, "MANY_FILES", 1)
+    assert (read(shapes).records == by_threads).all()
+
+
+def test_nothing_is_written_into_a_dataset(tmp_path, cli, monkeypatch):
+    data = make_folder(tmp_path / "data")
+    before = sorted(data.rglob("*"))
+    monkeypatch.chdir(data)
+    assert cli("train", ".", "--model", "mlp", "--epochs", 1, "--no-report").status == 0
+    assert cli("train", ".", "--out", "run").refused("inside the dataset")
+    assert sorted(data.rglob("*")) == before

@@ -1,0 +1,147 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from fastai.learner import load_learner
+from PIL import Image
+
+import cardfast
+from cardfast import CardfastError
+from cardfast.data.pixels import Preparation, to_pixels
+from cardfast.workflows import graph
+from pictures import CLASSES, make_folder, picture
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "mlp", "grey": True, "loop": "plain"},
+        {"model": "cnn", "loss": "binary", "head": "conv", "channels": (4,)},
+        {"model": "test_efficientnet", "size": 32, "grey": True},
+        {"model": "test_vit", "size": 32},
+    ],
+    ids=lambda options: options["model"],
+)
+def test_every_kind_of_model(tmp_path, cli, options):
+    run = cardfast.train(make_folder(tmp_path, classes=("a", "b")), epochs=4, pretrained=False, report=False, **options)
+    done = cli("export", run.path, "--json").json
+    assert done["checked"] == done["agreed"] == 4 and done["max_probability_difference"] < 1e-4
+    ours, exported = (cardfast.predict(subject, tmp_path) for subject in (run, done["path"]))
+    assert [a.confidence for a in ours] == pytest.approx([a.confidence for a in exported], abs=1e-4)
+
+
+def test_from_a_notebook_to_a_shell(shapes):
+    learn = cardfast.learner(cardfast.dataloaders(shapes), "mlp")
+    learn.fine_tune(6)
+    cardfast.save_run(learn, "run")
+    subprocess.run([sys.executable, "-m", "cardfast", "export", "run", "-o", "shell.onnx"], check=True)
+    file = shapes / "test/disc/0.png"
+    answer = cardfast.Predictor("shell.onnx").predict(file)
+    assert answer.label == learn.predict(file)[0]
+    assert answer.confidence == pytest.approx(cardfast.predict(learn, file).confidence, abs=1e-5)
+
+
+@pytest.mark.parametrize("grey", [False, True])
+@pytest.mark.parametrize("size", [(16, 16), (7, 9), (300, 47)])
+def test_the_graphs_resize_is_pillows(grey, size):
+    output = onnx.helper.make_tensor_value_info("levels", onnx.TensorProto.FLOAT, None)
+    opsets = [onnx.helper.make_opsetid("", graph.OPSET)]
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([], "resize", [], [output]), opset_imports=opsets, ir_version=10
+    )
+    graph._accept_any_pixels(model.graph, preparation := Preparation(16, grey))
+    pixels = np.asarray(picture(size=size))
+    [levels] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"pixels": pixels[None]})
+    assert np.abs(levels[0].transpose(1, 2, 0) - to_pixels(pixels, preparation)).max() <= 1
+
+
+def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch):
+    forward = graph._Answers.forward
+    monkeypatch.setattr(graph._Answers, "forward", lambda self, levels: forward(self, levels.flip(1)))
+    Path("model.onnx").write_text("old")
+    done = cli("export", run.path, "-o", "model.onnx")
+    assert done.status == 1 and "tolerance" in done.err and [file.read_text() for file in Path().iterdir()] == ["old"]
+
+
+def test_export_when_the_data_has_moved(tmp_path, cli):
+    run = cardfast.train(make_folder(tmp_path / "private"), "mlp", epochs=1, report=False)
+    (tmp_path / "private").rename(tmp_path / "moved")
+    done = cli("export", run.path, "--json").json
+    assert done["agreed"] == done["checked"] == 53 and "drawn" in done["checked_on"]
+    content = Path(done["path"]).read_bytes()
+    assert b"private" not in content and b"site-packages" not in content
+    assert cli("eval", run.path).refused("no longer at") and cli("report", run.path).status == 0
+
+
+def test_int8_and_fastai_formats(shapes, cli):
+    run = cardfast.train(shapes, "cnn", epochs=8, bs=8, report=False)
+    small = cli("export", run.path, "--int8", "--json").json
+    assert Path(small["path"]).stat().st_size < 0.4 * (run.path / "weights.safetensors").stat().st_size
+    assert small["accuracy"] >= small["reference_accuracy"] - 0.05
+    pickled = cli("export", run.path, "--format", "fastai", "--json").json["path"]
+    assert load_learner(pickled).predict(shapes / "test/ring/0.png")[0] == "ring"
+
+
+def test_predicting_imports_no_torch(onnx_file, shapes):
+    command = [sys.executable, "-X", "importtime", "-m", "cardfast", "predict", onnx_file, shapes / "test/bar/0.png"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "bar" in done.stdout.split() and " torch" not in done.stderr and " fastai" not in done.stderr
+
+
+def test_every_kind_of_input(onnx_file, shapes):
+    predictor, file = cardfast.Predictor(onnx_file), shapes / "test/ring/0.png"
+    answers = predictor.predict(
+        [file, file.read_bytes(), Image.open(file).convert("RGBA"), np.asarray(Image.open(file))]
+    )
+    assert {(answer.label, round(answer.confidence, 5)) for answer in answers} == {
+        ("ring", round(answers[0].confidence, 5))
+    }
+    by_folder, by_archive = (predictor.predict(own) for own in (shapes, shutil.make_archive("all", "gztar", shapes)))
+    assert len(by_folder) == 75 and [a.top for a in by_folder] == [a.top for a in by_archive]
+    with pytest.raises(CardfastError, match="missing.png"):
+        predictor.predict("missing.png")
+
+
+def test_rows_errors_and_spreadsheets(onnx_file, cli):
+    picture(1).save("=cmd.png")
+    Path("broken.jpg").write_text("<html>")
+    done = cli(
+        "predict", onnx_file, "broken.jpg", "=cmd.png", "--json", "--top", 2, "--csv", "a.csv", "--plot", "a.png"
+    )
+    bad, good = map(json.loads, done.out.splitlines())
+    assert done.status == 0 and set(bad) == {"path", "error"} and good["label"] == "disc" and len(good["top"]) == 2
+    with open("a.csv", encoding="utf-8-sig") as file:
+        assert [(row["path"], row["label"]) for row in csv.DictReader(file)] == [
+            ("broken.jpg", ""),
+            ("'=cmd.png", "disc"),
+        ]
+    assert Image.open("a.png").width > 400
+    assert cli("predict", onnx_file, "=cmd.png", "--plot", "=cmd.png").refused("overwrite")
+
+
+def test_not_sure():
+    run = cardfast.train("digits", "cnn", epochs=4, report=False)
+    predictor, rng = cardfast.Predictor(cardfast.export(run).path), np.random.default_rng(0)
+    strange = [
+        *rng.integers(0, 255, (40, 8, 8), np.uint8),
+        *(np.full((8, 8), level, np.uint8) for level in (0, 128, 255)),
+    ]
+    assert np.mean([answer.sure for answer in predictor.predict(strange)]) < 0.2
+    images = cardfast.load_run(run).dls.items[0].data.images
+    assert np.mean([answer.sure for answer in predictor.predict(images.take(images.rows("test")))]) > 0.9
+
+
+@pytest.mark.parametrize(("metadata", "cause"), [({}, "not a cardfast model"), ({"cardfast_format": "2"}, "newer")])
+def test_other_files_are_refused(onnx_file, shapes, cli, metadata, cause):
+    model = onnx.load(onnx_file)
+    assert json.loads({entry.key: entry.value for entry in model.metadata_props}["classes"]) == list(CLASSES)
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, "other.onnx")
+    assert cli("predict", "other.onnx", shapes).refused(cause)

@@ -1,0 +1,109 @@
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import cardfast
+from cardfast.training import checkpoint
+from cardfast.training.progress import Progress
+from cardfast.training.run import open_run
+from pictures import put
+
+RECIPE = {"channels": (4, 8), "bs": 8, "dropout": 0.2, "freeze_epochs": 2, "epochs": 3, "accumulate": 2, "patience": 1}
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Train, saving after every step, until Ctrl-C comes at call number `at` of the watchers."""
+
+    def train(data, at, **options):
+        calls = []
+
+        def count(*_):
+            calls.append(1)
+            if len(calls) == at:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
+            patch.setattr(Progress, "after_step", count)
+            patch.setattr(Progress, "after_epoch", count)
+            cardfast.train(data, "cnn", out="broken", report=False, **RECIPE | options)
+
+    return train
+
+
+@pytest.mark.parametrize("loop", ["fastai", "plain"])
+@pytest.mark.parametrize("at", [1, 3, 4, 7, 8, 9, 14, 20])  # three steps and the end make an epoch
+def test_resuming_from_any_step(shapes, interrupt, loop, at):
+    whole = cardfast.train(shapes, "cnn", loop=loop, report=False, **RECIPE)
+    interrupt(shapes, at, loop=loop)
+    resumed = cardfast.resume("broken", report=False)
+    assert resumed.weights_sha256 == whole.weights_sha256
+    assert [epoch.train_loss for epoch in resumed.history] == [epoch.train_loss for epoch in whole.history]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_real_kill(shapes, cli, how):
+    options = [shapes, "--model", "mlp", "--hidden", 8, "--bs", 4, "--epochs", 40, "--loop", "plain", "--no-report"]
+    command = [sys.executable, "-m", "cardfast", "train", *map(str, options), "--out", "killed"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not Path("killed/checkpoint.safetensors").exists():
+            time.sleep(0.005)
+        process.send_signal(signal.SIGSTOP)
+        assert cli("resume", "killed").refused("another process")
+        process.send_signal(how)
+        process.send_signal(signal.SIGCONT)
+        assert "Traceback" not in process.stderr.read()
+    assert not open_run("killed", finished=False).weights_sha256
+    resumed = cli("resume", "killed", "--no-report", "--json").json
+    assert resumed["weights_sha256"] == cli("train", *options, "--json").json["weights_sha256"]
+
+
+def test_changed_data_is_refused(shapes, tmp_path, interrupt, cli):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    interrupt(data, 5)
+    put(data, "train/bar/new.png", "train/disc/0.png")
+    (data / "valid/ring/1.png").unlink()
+    assert cli("resume", "broken").refused("added (train/bar/new.png", "edited (train/disc/0", "removed (valid/ring/1")
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(shapes, interrupt, cli, monkeypatch):
+    def full(path, content):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    interrupt(shapes, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full)
+        assert cli("resume", "broken").refused("No space left")
+    assert not list(Path("broken").glob(".*.part"))
+    whole = cardfast.train(shapes, "cnn", report=False, **RECIPE)
+    assert cardfast.resume("broken", report=False).weights_sha256 == whole.weights_sha256
+
+
+def test_damaged_and_newer_runs_are_refused(run, cli):
+    copy = Path(shutil.copytree(run.path, "copy"))
+    (copy / "weights.safetensors").write_bytes((copy / "weights.safetensors").read_bytes()[:-1] + b"?")
+    assert cli("eval", copy).refused("weights.safetensors", "damaged")
+    (copy / "run.json").write_text(json.dumps({"format": 99}))
+    assert cli("eval", copy).refused("newer cardfast")
+
+
+def test_stored_format_1_opens_whole(cli):
+    """These files were written by the release that introduced format 1. They are never made again."""
+    folder = Path(shutil.copytree(STORED / "1", "stored"))
+    expected = json.loads((folder / "expected.json").read_text())
+    for subject in (folder / "run", folder / "model.onnx", cardfast.export(folder / "run", "again.onnx").path):
+        answer = cardfast.predict(subject, folder / "digit.png", top=10)
+        assert dict(answer.top) == pytest.approx(expected["top"], abs=1e-4) and answer.sure
+    assert cardfast.evaluate(folder / "run").correct == expected["correct"]
+    assert cli("report", folder / "run").status == 0
+    assert len(cardfast.resume(folder / "unfinished", report=False).history) == 4

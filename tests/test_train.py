@@ -1,0 +1,181 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+
+import cardfast
+from cardfast import CardfastError, Recipe
+from cardfast.recipe import AUGMENTATIONS, given_settings
+from cardfast.training import device
+from cardfast.training.augment import augment
+from cardfast.training.classifier import assemble
+from pictures import CLASSES, make_folder
+
+QUICK = ("--model", "mlp", "--hidden", "16", "--epochs", 2, "--no-report")
+MODULE = """from torch import nn
+class Net(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.out, self.conv = nn.Linear(4 * 22 * 22, classes), nn.Conv2d(3, 4, 3)
+    def forward(self, x):
+        print("chatter")
+        return self.out(self.conv(x).view(len(x), -1))
+"""
+
+
+def test_json_and_the_run_folder(shapes, cli):
+    result = cli("train", shapes, *QUICK, "--json").json
+    assert result["classes"] == list(CLASSES) and result["counts"] == {"train": 45, "valid": 15, "test": 15}
+    assert result["skipped"] == [] and len(result["history"]) == 2
+    assert {"train_loss", "valid_loss", "valid_accuracy", "seconds"} <= set(result["history"][0])
+    again = cli("train", shapes, "--recipe", f"{result['run']}/recipe.toml", "--no-report", "--json").json
+    assert again["run"] != result["run"] and again["weights_sha256"] == result["weights_sha256"]
+    assert cli("train", shapes, *QUICK, "--seed", 1, "--json").json["weights_sha256"] != result["weights_sha256"]
+    assert cli("train", shapes, *QUICK, "--out", result["run"]).refused("never overwrites")
+
+
+def test_it_learns(run):
+    assert cardfast.evaluate(run).accuracy > 0.9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["--epoch", 1], "--epoch"),
+        (["--lr", -1], "lr"),
+        (["--model", "efficentnet_b0"], "efficientnet_b0"),
+        (["--model", "missing.py:Net"], "missing.py"),
+        (["--recipe", "nope"], "mnist-mlp"),
+        (["--model", "mlp", "--device", "gpu9"], "gpu9"),
+        (["--model", "mlp", "--loss", "binary"], "two classes"),
+        (["--model", "mlp", "--bs", 1], "--bs"),
+    ],
+)
+def test_bad_options(shapes, cli, arguments, named):
+    assert cli("train", shapes, *arguments).refused(named)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["train", "nowhere"], ["train", "digits", "--bs", "0"], ["eval", "x"]]
+)
+def test_help_and_mistakes_import_no_torch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "cardfast", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == (0 if arguments == ["--help"] else 2) and " torch" not in done.stderr
+
+
+@pytest.mark.parametrize("loop", ["fastai", "plain"])
+@pytest.mark.parametrize("bs", [44, 500])
+def test_odd_batches_train_on_every_image(shapes, loop, bs):
+    run = cardfast.train(shapes, "mlp", bs=bs, epochs=2, loop=loop, report=False)
+    assert run.history[1].train_loss < run.history[0].train_loss == pytest.approx(np.log(3), abs=1e-5)
+
+
+@pytest.mark.parametrize("loop", ["fastai", "plain"])
+def test_a_nan_stops_the_run(shapes, cli, loop):
+    wild = ("--optimizer", "sgd", "--lr", 1e30, "--no-batch-norm", "--bs", 4, "--loop", loop, "--out", "run")
+    assert cli("train", shapes, *QUICK, *wild).refused("The loss became", "--lr")
+    assert cli("export", "run").refused("did not finish")
+
+
+def test_overfit(shapes):
+    run = cardfast.train(shapes, "mlp", overfit=True, report=False)
+    assert run.counts == {"train": 16, "valid": 16} and run.history[-1].valid_loss < 0.02
+
+
+@pytest.mark.parametrize("loop", ["fastai", "plain"])
+def test_early_stopping_restores_the_best(shapes, loop):
+    wild = {"lr": 0.3, "schedule": "constant", "label_smoothing": 0, "batch_norm": False}
+    run = cardfast.train(shapes, "mlp", epochs=40, patience=2, loop=loop, report=False, **wild)
+    losses = [epoch.valid_loss for epoch in run.history]
+    assert len(losses) < 40 and np.argmin(losses) == len(losses) - 3
+    assert cardfast.load_run(run).validate()[0] == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_accumulation_equals_a_larger_batch(shapes):
+    still = {"augment": "none", "batch_norm": False, "optimizer": "sgd", "schedule": "constant", "precision": "float32"}
+    small, large = (
+        cardfast.load_model(cardfast.train(shapes, "mlp", epochs=2, report=False, **still, **own))
+        for own in ({"bs": 8, "accumulate": 4}, {"bs": 32})
+    )
+    torch.testing.assert_close(small.state_dict(), large.state_dict())
+
+
+def test_a_users_module_is_named_again(shapes, cli, tmp_path):
+    (tmp_path / "net.py").write_text(MODULE)
+    model = ("--model", f"{tmp_path}/net.py:Net")
+    run = cli("train", shapes, *model, "--epochs", 3, "--no-report", "--json").json["run"]
+    assert cli("eval", run).refused("holds no code", "--model")
+    assert cli("eval", run, *model, "--json").json["total"] == 15
+    with pytest.raises(CardfastError, match="not the one"):
+        cardfast.load_model(run, nn.Sequential(nn.Flatten(), nn.Linear(3 * 24 * 24, 3)))
+    with pytest.raises(CardfastError, match="each of the 3 classes"):
+        cardfast.train(shapes, nn.Sequential(nn.Flatten(), nn.Linear(3 * 24 * 24, 10)))
+
+
+def test_pretrained_weights_and_their_normalisation(shapes):
+    run = cardfast.train(shapes, "test_resnet", size=32, epochs=1, report=False)
+    ours, published = cardfast.load_model(run), timm.create_model("test_resnet", pretrained=True)
+    assert ours.mean.flatten().tolist() == pytest.approx(published.pretrained_cfg["mean"])
+    torch.testing.assert_close(ours.network.layer1.state_dict(), published.layer1.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(ours.network.layer4[0].conv1.weight, published.layer4[0].conv1.weight)
+
+
+def test_a_failed_download_is_an_error(shapes, cli, monkeypatch):
+    def unreachable(*_, **__):
+        raise ConnectionError("unreachable")
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", unreachable)
+    assert cli("train", shapes, "--model", "test_resnet").refused("pretrained weights", "unreachable")
+
+
+@pytest.mark.parametrize(
+    "name", ["efficientnet_b0", "resnet18", "convnext_atto", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"]
+)
+def test_families_of_backbones(name):
+    model = assemble(Recipe(model=name, size=64, fixed_stride=8, precision="float32"), (1, 64, 64), 5).train()
+    model(torch.rand(2, 1, 64, 64)).square().sum().backward()
+    body, head = model.groups()
+    assert len(head[0]) == 5 and all(weight.grad is not None for weight in body + head)
+    assert bool(model.constant) != name.startswith("vit")
+
+
+def test_fast_depthwise_gradients_equal_pytorchs():
+    from cardfast.training.depthwise import DepthwiseConv2d, speed_up_depthwise
+
+    layer, inputs, found = nn.Conv2d(16, 16, 5, 2, 2, groups=16), torch.randn(4, 16, 9, 9, requires_grad=True), []
+    for fast in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=fast):
+            found.append(torch.autograd.grad(layer(inputs).float().square().sum(), [inputs, *layer.parameters()]))
+        speed_up_depthwise(layer)
+    assert type(layer) is DepthwiseConv2d and all((a - b).norm() < 0.02 * a.norm() for a, b in zip(*found))
+
+
+def test_precision_follows_the_processor(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    assert device.settle(Recipe(device="cpu")).precision == "float32"
+    assert device.settle(Recipe(device="cpu", precision="bfloat16")).precision == "bfloat16"
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_augmentations(name):
+    images = torch.rand(8, 3, 20, 20, generator=torch.Generator().manual_seed(0))
+    before, after = images.clone(), augment(images, Recipe(**given_settings(augment=name)), 0, 0)
+    assert after.shape == images.shape and after.min() >= 0 and after.max() <= 1
+    assert torch.equal(images, before) and torch.equal(after, before) == (name == "none")
+
+
+def test_going_on_from_a_run_appends_classes(run, tmp_path, cli):
+    data = make_folder(tmp_path / "more", {"train": 20}, (*CLASSES, "apple"))
+    result = cli("train", data, "--from", run.path, "--epochs", 1, "--lr", 1e-9, "--no-report", "--json").json
+    assert result["classes"] == [*CLASSES, "apple"]
+    old, new = (cardfast.load_model(own).head.weight for own in (run, result["run"]))
+    torch.testing.assert_close(new[:3], old)
+    with open(f"{result['run']}/split.json") as file:
+        validated_on = {digest for _, _, digest, _ in json.load(file)["valid"]}
+    assert len(validated_on) == 16 and not validated_on & set(run.trained_on())
