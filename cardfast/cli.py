@@ -20,7 +20,7 @@ from typing import Any
 import cardfast
 
 from .arguments import COLUMNS, parser
-from .errors import CardfastError, CheckFailed, note, printable
+from .errors import CardfastError, CheckFailed, is_speaker, note, printable
 from .recipe import Recipe, given_settings
 
 Show = Callable[[Any, object], None]  # prints the first as JSON or the second as text
@@ -35,6 +35,8 @@ def _settings(args: Namespace, names: Sequence[str] = ()) -> dict[str, Any]:
 def _show_run(run: Any, show: Show) -> None:
     from cardfast.workflows.report import stored_evaluation
 
+    if not is_speaker():
+        return
     result, report, path = stored_evaluation(run), run.path / "report.html", shlex.quote(str(run.path))
     lines = [f"{run.path}: {result.verdict()}" + ("" if result.independent else ", on the images used to validate")]
     lines += [f"Report: {report}"] if report.exists() else []
@@ -170,13 +172,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             next(command for command in commands if command.__name__ == f"_{args.command}")(args, show)
         results.flush()
     except CardfastError as error:
-        note(f"cardfast: {error}")
+        print(printable(f"cardfast: {error}"), file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
     except (OSError, MemoryError) as error:
-        note(f"cardfast: {error or 'Out of memory. Lower --bs or --size.'}")
+        print(printable(f"cardfast: {str(error) or 'Out of memory. Lower --bs or --size.'}"), file=sys.stderr)
         return 2
     return 0

@@ -23,7 +23,7 @@ AUGMENTATIONS: dict[str, Settings] = {
     "none": _STILL,
     "shift": _STILL | {"shift": 0.07},
     "affine": _AFFINE,
-    "gentle": _AFFINE | {"jitter": 0.2},
+    "gentle": _STILL | {"shift": 0.025, "rotate": 4.0, "zoom": 0.04, "jitter": 0.15},
     "crop": _STILL | {"crop": 0.4},
     "flip": _STILL | {"flip": True},
     "colour": _STILL | {"jitter": 0.3},

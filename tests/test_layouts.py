@@ -36,6 +36,7 @@ def test_other_names_for_splits(shapes, copy, names):
 def test_archives(shapes, tmp_path, kind, wrapped):
     where = (shapes.parent, shapes.name) if wrapped else (shapes,)
     assert contents(read(shutil.make_archive(tmp_path / "data", kind, *where))) == contents(read(shapes))
+    assert contents(read(tmp_path)) == contents(read(shapes))
 
 
 def test_a_tree_nested_in_itself_is_read_once(shapes, copy):

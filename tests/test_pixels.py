@@ -65,6 +65,19 @@ def test_a_drawing_on_transparency_survives(ink, mode):
     assert (pixels[:, :16] == ink).all() and (pixels[:, 16:] == 128).all()
 
 
+def test_transparency_of_four_bit_grey():
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    parts = {
+        b"IHDR": struct.pack(">IIBBBBB", 2, 1, 4, 0, 0, 0, 0),
+        b"tRNS": b"\0\x0f",
+        b"IDAT": zlib.compress(b"\0\x0f"),
+    }
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in [*parts.items(), (b"IEND", b"")])
+    assert to_pixels(content, AS_IS)[0, [0, -1], 0].tolist() == [0, 128]
+
+
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])
 def test_every_kind_of_source_gives_the_same_pixels(tmp_path, format):
     (path := tmp_path / "image").write_bytes(encoded(picture(size=(400, 300)), format))

@@ -167,6 +167,7 @@ def picture(source: Any, background: int = 128, at_least: int | None = None) -> 
             image.draft(None, (at_least, at_least))
         # The largest take turns, since each needs several copies of itself while it is converted.
         with _LARGE if image.width * image.height > MAX_PIXELS // 8 else nullcontext():
+            _scale_clear_level(image)
             image.load()
             if image.getexif().get(0x0112, 1) != 1:
                 image = ImageOps.exif_transpose(image)
@@ -174,18 +175,26 @@ def picture(source: Any, background: int = 128, at_least: int | None = None) -> 
 
 
 # %% ../../nbs/data/pixels.ipynb #99b6cad4
+def _scale_clear_level(image: Image.Image) -> None:
+    """Pillow stretches the levels of a 2-bit or 4-bit grey PNG to 8 bits, but not the level that is transparent."""
+    if image.format == "PNG" and image.mode == "L" and "transparency" in image.info:
+        for tile in getattr(image, "tile", []):
+            image.info["transparency"] *= {"L;2": 85, "L;4": 17}.get(tile.args, 1)
+
+
+# %% ../../nbs/data/pixels.ipynb #9ca6f0c3
 def _is_unread_jpeg(image: Image.Image) -> bool:
     """Such an image is opened afresh, to be reduced as its file would be without shrinking the caller's object."""
     return image.format == "JPEG" and bool(getattr(image, "tile", None) and getattr(image, "fp", None))
 
 
-# %% ../../nbs/data/pixels.ipynb #1320d579
+# %% ../../nbs/data/pixels.ipynb #647e1c22
 def to_pixels(source: Any, preparation: Preparation) -> np.ndarray:
     """A model's input as uint8, height x width x channels."""
     return from_picture(resized(source, preparation), preparation)
 
 
-# %% ../../nbs/data/pixels.ipynb #647e1c22
+# %% ../../nbs/data/pixels.ipynb #50032a29
 def resized(source: Any, preparation: Preparation) -> Image.Image:
     """The picture at the model's size, still in its own colours."""
 
@@ -193,14 +202,14 @@ def resized(source: Any, preparation: Preparation) -> Image.Image:
     return seen.resize((preparation.size, preparation.size), Image.Resampling.BILINEAR)
 
 
-# %% ../../nbs/data/pixels.ipynb #50032a29
+# %% ../../nbs/data/pixels.ipynb #3ecb85e2
 def from_picture(image: Image.Image, preparation: Preparation) -> np.ndarray:
     """The array of a `resized` picture."""
     mode = "L" if preparation.grey else "RGB"
     return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(preparation.shape)
 
 
-# %% ../../nbs/data/pixels.ipynb #3ecb85e2
+# %% ../../nbs/data/pixels.ipynb #b9885b64
 def has_colour(image: Image.Image) -> bool:
     """Whether a picture's channels differ."""
     return image.mode == "RGB" and bool(np.ptp(np.asarray(image), axis=2).any())

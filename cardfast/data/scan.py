@@ -4,9 +4,11 @@
 __all__ = ["Listing", "class_matcher", "locate", "tree_of", "scan"]
 
 # %% ../../nbs/data/scan.ipynb #62c297bd
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from ..errors import CardfastError, some
@@ -16,7 +18,7 @@ from .builtin import BUILT_IN, built_in
 from .layout import Entry, folded, from_folders
 from .pixels import image_names
 from .table import TABLE_SUFFIXES, from_table
-from .tree import Skipped, Stamp, Tree, open_tree
+from .tree import Skipped, Stamp, Tree, is_archive, open_tree
 
 
 # %% ../../nbs/data/scan.ipynb #dbc3d0b4
@@ -72,6 +74,10 @@ def tree_of(source: str) -> tuple[Tree, str]:
     """The tree of located data, and the name of the label table if that is what the data is."""
     path = Path(source) if Path(source).is_absolute() else built_in(locate(source))
     table = path.name if path.is_file() and path.suffix.lower() in (*TABLE_SUFFIXES, ".txt") else ""
+    if path.is_dir():  # a download's folder, with the archive still packed
+        with os.scandir(path) as entries:
+            inside = list(islice((entry.path for entry in entries if not entry.name.startswith(".")), 2))
+        path = Path(inside[0]) if len(inside) == 1 and is_archive(inside[0]) else path
     return open_tree(path.parent if table else path), table
 
 

@@ -99,7 +99,7 @@ def _confirmed(firsts: LabelledImages, seconds: LabelledImages, pairs: np.ndarra
         tinted = np.abs(_tints(firsts, ours) - _tints(seconds, theirs)).max((1, 2, 3)) > _WORST_TINT
         greys = zip(tinted, _greys(firsts, ours, _SIDE), _greys(seconds, theirs, _SIDE))
         same += [not other and _worst_patch(first, second) < limit for other, first, second in greys]
-    for place in np.flatnonzero(same):  # different labels are a reason for doubt, so those get a closer look
+    for place in np.flatnonzero(same).tolist():  # different labels are a reason for doubt, so those get a closer look
         ours, theirs = pairs[place, :1], pairs[place, 1:]
         if firsts.classes[firsts.labels[ours[0]]] != seconds.classes[seconds.labels[theirs[0]]]:
             same[place] = (

@@ -22,6 +22,7 @@ import fastai.learner
 from fastai.callback.core import Callback, CancelBatchException, CancelFitException
 from torch import nn
 
+from ..training import team
 from ..training.chance import seed_step
 from ..training.job import Tally
 from ..training.loss import diverged
@@ -98,28 +99,35 @@ class KeepHistory(Callback):
     order = 45
 
     def before_epoch(self) -> None:
-        self.trained, self.valid_tally = False, Tally()
+        self.trained, self.valid_sums = False, [0.0, 0.0, 0.0]
         self.searching = any(callback.name == "lr_finder" for callback in self.learn.cbs)
         self.began = time.perf_counter() - self.learn.job.tally.seconds
 
     def after_loss(self) -> None:
         learn = self.learn
-        if not (learn.training or self.trained):
-            return
-        tally, labels, loss = learn.job.tally if learn.training else self.valid_tally, learn.yb[0], learn.loss.item()
+        if learn.training or self.trained:
+            labels = learn.yb[0]
+            sums = learn.loss.item() * len(labels), int((learn.pred.argmax(1) == labels).sum()), len(labels)
+            if learn.training:
+                self._count(learn.job.tally, *team.summed(*sums))
+            else:  # a process may have no share of the last batch, so these are added up at the end
+                self.valid_sums = [total + more for total, more in zip(self.valid_sums, sums)]
+
+    def _count(self, tally: Tally, loss: float, correct: float, images: float) -> Tally:
         if not math.isfinite(loss) and not self.searching:
-            raise diverged(loss, len(learn.job.history))
+            raise diverged(loss, len(self.learn.job.history))
         tally.steps += 1
-        tally.images += len(labels)
-        tally.loss += loss * len(labels)
-        tally.correct += int((learn.pred.argmax(1) == labels).sum())
+        tally.loss += loss
+        tally.correct += int(correct)
+        tally.images += int(images)
         tally.seconds = time.perf_counter() - self.began
+        return tally
 
     def after_train(self) -> None:
         self.trained = True
 
     def after_epoch(self) -> None:
-        job, train, valid = self.learn.job, self.learn.job.tally, self.valid_tally
+        job, train, valid = self.learn.job, self.learn.job.tally, self._count(Tally(), *team.summed(*self.valid_sums))
         if train.images and valid.images:
             means = (total / tally.images for tally in (train, valid) for total in (tally.loss, tally.correct))
             job.history.append(Epoch(*[*means, time.perf_counter() - self.began]))

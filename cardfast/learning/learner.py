@@ -19,11 +19,13 @@ from torch import Tensor, nn
 from ..errors import CardfastError
 from ..files import PathLike
 from ..recipe import Recipe, given_settings
+from ..training import team
 from ..training.classifier import Classifier
 from ..training.job import Job, Tally, new_job
 from ..training.prepare import settings_of
 from . import callbacks
 from .adopt import adopt, data_of, images_of
+from .distribute import Distribute
 from .loader import CachedDL
 from .optimizer import RecipeOptimizer
 
@@ -71,6 +73,7 @@ class Learner(fastai.learner.Learner):
         ]
         own += [callbacks.Recorder, *[ProgressCallback] * bars]
         own += [callbacks.Accumulate] * (recipe.accumulate > 1) + [callbacks.Clip] * (recipe.clip > 0)
+        own += [Distribute] * (team.size() > 1)
         defaults = {
             "loss_func": job.loss,
             "opt_func": partial(RecipeOptimizer, recipe=recipe),
@@ -141,9 +144,14 @@ class Learner(fastai.learner.Learner):
         ):
             raise CardfastError("This loader prepares images for another model. Make it from `learn.dls`.")
         first, self.n_iter = self.job.tally.steps if self.training else 0, len(dl)
-        batches = dl.batches(len(self.job.history), first) if self.training and isinstance(dl, CachedDL) else dl
-        for number, batch in enumerate(batches, first):
+        if isinstance(dl, CachedDL) and (self.training or team.size() > 1):
+            dl = dl.batches(len(self.job.history), first, slice(team.rank(), None, team.size()))
+        for number, batch in enumerate(dl, first):
             self.one_batch(number, batch)
+
+    def to_detach(self, batch: Any, cpu: bool = True, gather: bool = False) -> Any:
+        # fastai gathers every batch from all processes, which hangs when one has no share of it.
+        return super().to_detach(batch, cpu, gather=False)
 
     def __call__(self, event_name: Any) -> None:
         # fastai asks every callback about every event through slow look-ups, which costs more than an MLP's step.

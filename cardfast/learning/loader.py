@@ -61,15 +61,17 @@ class CachedDL(TfmdDL):
         self.passes += 1
         return self.batches(self.passes)
 
-    def batches(self, epoch: int, first: int = 0) -> Iterator[Any]:
-        """The batches of `epoch`, from number `first` on."""
+    def batches(self, epoch: int, first: int = 0, share: slice = slice(None)) -> Iterator[Any]:
+        """The batches of `epoch`, from number `first` on, or one process's `share` of each."""
         self.passes, recipe, rows = epoch, self.recipe, self._cached_rows()
         self.before_iter()
         training = self.dataset.split_idx == 0
         own = [step for step in self.after_batch.fs if not isinstance(step, ToFloats)]
         kind = TensorImageBW if recipe.grey else TensorImage
         order = np.fromiter(islice(self.get_idxs(), self.n), np.int64)
-        for step, places in islice(enumerate(cut(order, self.sizes)), first, None):
+        for step, whole in islice(enumerate(cut(order, self.sizes)), first, None):
+            if not len(places := whole[share]):
+                continue
             if rows is None:
                 inputs, *labels = to_device(
                     self.do_batch([self.do_item(place) for place in places.tolist()]), self.device

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from .figure import BLUE, GREEN, GREY, ORANGE, Plot, drawing, short
+from .figure import BLUE, GREEN, GREY, ORANGE, Plot, drawing, short, short_names
 from .metrics import Evaluation
 
 MOST_NAMED = 60  # classes on one axis
@@ -50,7 +50,7 @@ def balance_chart(classes: Sequence[str], labels: Mapping[str, np.ndarray]) -> P
                 axis.stairs(before + own[order], baseline=before, fill=True, color=colour, label=split)
             before = before + own[order]
         if named:
-            axis.set_yticks(range(len(classes)), [short(classes[label]) for label in order], fontsize=8)
+            axis.set_yticks(range(len(classes)), np.array(short_names(classes))[order], fontsize=8)
             axis.set(xlabel="images", ylim=(len(classes) - 0.4, -0.6))
         else:
             ends = (
@@ -74,7 +74,7 @@ def confusion_chart(result: Evaluation) -> Plot:
     matrix = np.zeros((len(shown) + 1,) * 2, int)
     np.add.at(matrix, (place[result.labels], place[result.predictions]), 1)
     matrix, diagonal = matrix[:-1, :-1], np.eye(len(shown), dtype=bool)
-    side, names = min(10, 3.4 + 0.22 * len(shown)), [short(result.classes[label], 20) for label in shown]
+    side, names = min(10, 3.4 + 0.22 * len(shown)), np.array(short_names(result.classes, 20))[shown]
     with drawing(side, side) as plot:
         axis, size = plot.subplots(), 9 if len(shown) <= 12 else 7
         for part, colours in ((diagonal, "Blues"), (~diagonal, "Reds")):
@@ -94,7 +94,8 @@ def pairs_chart(result: Evaluation, count: int = 15) -> Plot:
     pairs = result.confused_pairs()[:count]
     with drawing(7, 1.2 + 0.25 * len(pairs)) as plot:
         axis = plot.subplots()
-        names = [f"{short(result.classes[was])} → {short(result.classes[said])}" for was, said, _ in pairs]
+        classes = short_names(result.classes)
+        names = [f"{classes[was]} → {classes[said]}" for was, said, _ in pairs]
         axis.barh(range(len(pairs)), [times for *_, times in pairs], color=ORANGE)
         axis.set_yticks(range(len(pairs)), names)
         axis.set(title="Labelled → predicted" if pairs else "No mistakes", xlabel=f"{result.split} images")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..data.images import LabelledImages
 from ..recipe import Recipe
+from . import team
 from .augment import augment
 from .chance import seed_step, shuffled
 
@@ -24,7 +25,7 @@ def batch_sizes(count: int, bs: int, training: bool = False, drop_last: bool = F
     sizes, rest = [bs] * (count // bs), count % bs
     if not rest or (drop_last and sizes):
         return sizes
-    return [*sizes[:-1], bs + 1] if training and rest == 1 and sizes else [*sizes, rest]
+    return [*sizes[:-1], bs + rest] if training and rest < 2 * team.size() and sizes else [*sizes, rest]
 
 
 # %% ../../nbs/training/batches.ipynb #f21f2ed6

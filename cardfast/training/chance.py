@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..data.cache import hash64
+from . import team
 
 
 # %% ../../nbs/training/chance.ipynb #130c924d
@@ -31,7 +32,6 @@ def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 # %% ../../nbs/training/chance.ipynb #7daeca6e
 def seed_step(seed: int, epoch: int, step: int, device: str) -> None:
     """Seed the global generator, which dropout draws from."""
-    if device == "cpu":  # many times quicker than seeding every kind of device
-        torch.default_generator.manual_seed(key("step", seed, epoch, step))
-    else:
-        torch.manual_seed(key("step", seed, epoch, step))
+    # The CPU's generator alone is many times quicker to seed than every kind of device's.
+    set_seed = torch.default_generator.manual_seed if device == "cpu" else torch.manual_seed
+    set_seed(key("step", seed, epoch, step) + team.rank())

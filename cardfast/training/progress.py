@@ -8,7 +8,7 @@ import sys
 
 from tqdm import tqdm
 
-from ..errors import note
+from ..errors import is_speaker, note
 from .job import Job
 
 
@@ -18,7 +18,7 @@ class Progress:
 
     def __init__(self, job: Job, batches: int) -> None:
         self.batches, self.epochs = batches, job.recipe.freeze_epochs + job.recipe.epochs
-        hidden = False if "ipykernel" in sys.modules else None  # None hides it in a log
+        hidden = not is_speaker() or not (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self.bar = tqdm(
             desc="Training", total=batches * self.epochs, initial=self._done(job), leave=False, disable=hidden
         )

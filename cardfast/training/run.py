@@ -192,10 +192,13 @@ def versions() -> dict[str, str]:
     """What decides, beside the recipe, whether two runs give the same bits."""
     import torch
 
+    from cardfast.training import team
+
     return {name: version(name) for name in ("cardfast", "fastai", "torch", "timm", "numpy", "pillow")} | {
         "python": platform.python_version(),
         "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "threads": str(torch.get_num_threads()),
+        "processes": str(team.size()),
     }
 
 

@@ -9,13 +9,13 @@ import os
 import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..data.images import LabelledImages, describe
 from ..data.scan import scan
-from ..errors import note, some
+from ..errors import is_speaker, note, some
 from ..files import PathLike
 from ..recipe import Recipe, Settings
 from ..training.defaults import CUSTOM, is_custom
@@ -70,11 +70,15 @@ def train(
         prepared = prepare(data, given, earlier.classes if earlier else (), inherited)
         describe(images := prepared.images)
 
+    from cardfast.training import team
     from cardfast.training.checkpoint import save_checkpoint
     from cardfast.workflows.loops import first_job
     from cardfast.workflows.runs import begin_run
 
+    team.join(prepared.recipe)
     job = first_job(prepared.recipe, images, module, earlier)
+    if team.rank():
+        return _follow(job, images)
     run = begin_run(out, job.recipe, images, inherited)
     with run.locked():
         if earlier or is_custom(job.recipe.model):  # first weights that the recipe alone cannot give again
@@ -84,7 +88,18 @@ def train(
 
 
 # %% ../../nbs/workflows/train.ipynb #6a9f7ee5
+def _follow(job: "Job", images: LabelledImages) -> Run:
+    """The part of a process that trains along and writes nothing."""
+    from cardfast.training import team
+    from cardfast.workflows.loops import carry_out
+
+    carry_out(job, images)
+    return team.from_first(None)
+
+
+# %% ../../nbs/workflows/train.ipynb #2fc4b459
 def _train_to_end(run: Run, job: "Job", images: LabelledImages, report: bool) -> Run:
+    from cardfast.training import team
     from cardfast.training.checkpoint import Checkpoints
     from cardfast.workflows.loops import carry_out
     from cardfast.workflows.runs import finish_run
@@ -99,29 +114,34 @@ def _train_to_end(run: Run, job: "Job", images: LabelledImages, report: bool) ->
     except KeyboardInterrupt:
         note(f"Stopped. To go on: cardfast resume {shlex.quote(str(run.path))}")
         raise
+    team.from_first(run)
     if report:
         importlib.import_module("cardfast.workflows.report").report(run)
     return run
 
 
-# %% ../../nbs/workflows/train.ipynb #2fc4b459
+# %% ../../nbs/workflows/train.ipynb #b76c7cd8
 def resume(run: Run | PathLike, model: Any = None, *, device: str | None = None, report: bool = True) -> Run:
     """Continue an interrupted run, to the same weights as if it had never stopped."""
-    with open_run(run, finished=False).locked():
+    with open_run(run, finished=False).locked() if is_speaker() else nullcontext():
         run = open_run(run, finished=False)
         if run.weights_sha256:
             note(f"{run.path} has already finished.")
             return run
         images, checkpoint = recorded_images(run, exactly=True), run.path / CHECKPOINT
 
+        from cardfast.training import team
         from cardfast.training.checkpoint import load_checkpoint
         from cardfast.training.job import new_job
         from cardfast.workflows.trained import with_module
 
         recipe, module = with_module(replace(run.recipe, device=device or run.recipe.device), model)
+        team.join(recipe)
         job = new_job(recipe, images, module, download=not checkpoint.exists())
         if checkpoint.exists() or run.inherited or is_custom(recipe.model):
             load_checkpoint(job, checkpoint)
+        if team.rank():
+            return _follow(job, images)
         if differing := [key for key, value in versions().items() if run.versions.get(key) != value]:
             note(f"Changed since the run began: {some(differing)}. The weights may differ from an unbroken run's.")
         for draft in run.path.glob(".*.part"):
