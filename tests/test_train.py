@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from cardfast.recipe import AUGMENTATIONS, given_settings
 from cardfast.training import device
 from cardfast.training.augment import augment
 from cardfast.training.classifier import assemble
+from cardfast.training.optimizer import update
 from pictures import CLASSES, make_folder
 
 QUICK = ("--model", "mlp", "--hidden", "16", "--epochs", 2, "--no-report")
@@ -179,3 +181,13 @@ def test_going_on_from_a_run_appends_classes(run, tmp_path, cli):
     with open(f"{result['run']}/split.json") as file:
         validated_on = {digest for _, _, digest, _ in json.load(file)["valid"]}
     assert len(validated_on) == 16 and not validated_on & set(run.trained_on())
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("rank", [0, 1, 2, 48])
+def test_a_muon_step_has_its_stated_size_whatever_the_gradient(precision, rank):
+    rng = torch.Generator().manual_seed(rank)
+    weight = torch.randn(200, 48, generator=rng)
+    before, weight.grad = weight.clone(), torch.randn(200, rank, generator=rng) @ torch.randn(rank, 48, generator=rng)
+    update([weight], defaultdict(dict), Recipe(optimizer="muon", precision=precision), 0.002, 0.9, 0, head=False)
+    assert (weight - before).norm() / before.norm() == pytest.approx(0.01 if rank else 0, abs=1e-5)

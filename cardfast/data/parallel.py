@@ -7,7 +7,7 @@ __all__ = ["Item", "Result", "chunks", "ordered_map"]
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -25,13 +25,18 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 # %% ../../nbs/data/parallel.ipynb #9395d193
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], processes: bool = False) -> Iterator[Result]:
     """`map(work, items)` on every core."""
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2:  # not worth a pool
+        yield from map(work, first)
+        return
     import loky
 
     cores = loky.cpu_count()
     pool: Executor = loky.ProcessPoolExecutor(cores, timeout=10) if processes else ThreadPoolExecutor(cores)
     pending: deque[Future[Result]] = deque()
     with pool:
-        for item in items:
+        for item in chain(first, items):
             pending.append(pool.submit(work, item))
             if len(pending) > 2 * cores:
                 yield pending.popleft().result()

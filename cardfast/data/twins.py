@@ -19,6 +19,12 @@ _SIDE = 64
 
 
 # %% ../../nbs/data/twins.ipynb #db0a36e4
+def _leeway(images: LabelledImages) -> float:
+    """A few hundred pixels say little, and unrelated digits match well, so small images must match more closely."""
+    return min(1, images.preparation.size / _SIDE) ** 2
+
+
+# %% ../../nbs/data/twins.ipynb #54bdf0ac
 def _greys(images: LabelledImages, rows: np.ndarray, side: int) -> np.ndarray:
     """With zero mean and unit deviation: images x side x side."""
     pictures = (Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels) for pixels in images.take(rows))
@@ -29,14 +35,14 @@ def _greys(images: LabelledImages, rows: np.ndarray, side: int) -> np.ndarray:
     return levels / levels.std((1, 2), keepdims=True).clip(1e-3)
 
 
-# %% ../../nbs/data/twins.ipynb #54bdf0ac
+# %% ../../nbs/data/twins.ipynb #7870c3de
 def _thumbnails(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
     """Vectors of length one, whose products are correlations."""
     return np.concatenate([_greys(images, np.array(part), 16).reshape(-1, 256) / 16 for part in chunks(rows, 512)])
 
 
-# %% ../../nbs/data/twins.ipynb #3b82589c
-def _candidates(vectors: np.ndarray, across: int = 0) -> np.ndarray:
+# %% ../../nbs/data/twins.ipynb #605177dd
+def _candidates(vectors: np.ndarray, leeway: float, across: int = 0) -> np.ndarray:
     """Pairs of alike vectors. With `across`, only those of one before that place and one from it on."""
     rng, usual, found, likeness = np.random.default_rng(0), vectors.mean(0), [], []
     for _ in range(_ORDERS):
@@ -46,7 +52,7 @@ def _candidates(vectors: np.ndarray, across: int = 0) -> np.ndarray:
         for gap in range(1, _NEIGHBOURS + 1):
             products = np.einsum("ij,ij->i", ranked[:-gap], ranked[gap:])
             wanted = (order[:-gap] < across) != (order[gap:] < across) if across else True
-            alike = np.flatnonzero((products > _LIKENESS) & wanted)
+            alike = np.flatnonzero((products > 1 - leeway * (1 - _LIKENESS)) & wanted)
             found.append(np.sort(np.stack([order[alike], order[alike + gap]], 1), 1))
             likeness.append(products[alike])
     pairs, places = np.unique(np.concatenate(found), axis=0, return_index=True)
@@ -59,7 +65,7 @@ def _candidates(vectors: np.ndarray, across: int = 0) -> np.ndarray:
     return np.array(sorted(kept), int).reshape(-1, 2)
 
 
-# %% ../../nbs/data/twins.ipynb #28e161a6
+# %% ../../nbs/data/twins.ipynb #41881eb2
 def _worst_patch(first: np.ndarray, second: np.ndarray) -> float:
     inner = (slice(len(first) // 16, -len(first) // 16),) * 2  # a crop moves the edges out of sight
     y, x = (axis[inner] + 0.5 for axis in np.indices(first.shape))
@@ -81,7 +87,7 @@ def _worst_patch(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.abs(rest[:, :-2] + rest[:, 1:-1] + rest[:, 2:]).max() / 9)
 
 
-# %% ../../nbs/data/twins.ipynb #41881eb2
+# %% ../../nbs/data/twins.ipynb #5a2ecc4b
 def _tints(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
     """How far each channel lies from grey in each of a few cells. Colour may be all that tells two classes apart."""
     pictures = (Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))) for pixels in images.take(rows))
@@ -89,10 +95,9 @@ def _tints(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
     return cells - cells.mean(3, keepdims=True)
 
 
-# %% ../../nbs/data/twins.ipynb #5a2ecc4b
+# %% ../../nbs/data/twins.ipynb #4ecac9f3
 def _confirmed(firsts: LabelledImages, seconds: LabelledImages, pairs: np.ndarray) -> np.ndarray:
-    # A few hundred pixels say little, and unrelated digits match them well, so small images must match more closely.
-    limit = _WORST_PATCH * min(1, firsts.preparation.size / _SIDE) ** 2
+    limit = _WORST_PATCH * _leeway(firsts)
     same = []
     for part in chunks(pairs, 256):
         ours, theirs = np.array(part).T
@@ -108,17 +113,18 @@ def _confirmed(firsts: LabelledImages, seconds: LabelledImages, pairs: np.ndarra
     return pairs[np.array(same, bool)]
 
 
-# %% ../../nbs/data/twins.ipynb #4ecac9f3
+# %% ../../nbs/data/twins.ipynb #cecd6d04
 def twin_pairs(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
     """The pairs among `rows` that show one picture."""
-    return (
-        _confirmed(images, images, rows[_candidates(_thumbnails(images, rows))]) if len(rows) else np.zeros((0, 2), int)
-    )
+    if not len(rows):
+        return np.zeros((0, 2), int)
+    return _confirmed(images, images, rows[_candidates(_thumbnails(images, rows), _leeway(images))])
 
 
-# %% ../../nbs/data/twins.ipynb #cecd6d04
+# %% ../../nbs/data/twins.ipynb #c41f84d9
 def twins_in(images: LabelledImages, rows: np.ndarray, others: LabelledImages, other_rows: np.ndarray) -> np.ndarray:
     """Whether each of `rows` has a twin among the `other_rows` of `others`."""
-    places = _candidates(np.concatenate([_thumbnails(images, rows), _thumbnails(others, other_rows)]), len(rows))
+    vectors = np.concatenate([_thumbnails(images, rows), _thumbnails(others, other_rows)])
+    places = _candidates(vectors, _leeway(images), across=len(rows))
     pairs = np.stack([rows[places[:, 0]], other_rows[places[:, 1] - len(rows)]], 1)
     return np.isin(rows, _confirmed(images, others, pairs)[:, 0])

@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable, Sequence
 
 import fastai.learner
+import numpy as np
 from fastai.callback.core import Callback, CancelBatchException, CancelFitException
 from torch import nn
 
@@ -187,6 +188,18 @@ class Recorder(fastai.learner.Recorder):
     def before_fit(self) -> None:
         super().before_fit()
         self.metric_names.insert(len(self.metric_names) - self.add_time, "train_accuracy")
+
+    def after_batch(self) -> None:
+        learn, smooth = self.learn, self.smooth_loss
+        if not learn.training or self.train_metrics:
+            super().after_batch()
+            return
+        # Numbers, where fastai keeps a tensor for each step. Those are slow, and scatter the heap so that it grows.
+        smooth.count += 1
+        smooth.val = np.float64(smooth.beta * float(smooth.val) + (1 - smooth.beta) * learn.loss.item())
+        learn.smooth_loss = smooth.value
+        self.losses.append(smooth.value)
+        self.lrs.append(learn.opt.hypers[-1]["lr"])
 
     def after_train(self) -> None:
         super().after_train()

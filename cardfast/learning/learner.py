@@ -149,6 +149,9 @@ class Learner(fastai.learner.Learner):
         for number, batch in enumerate(dl, first):
             self.one_batch(number, batch)
 
+    def _set_device(self, batch: Any) -> Any:
+        return batch if batch[0].device == self.job.model.mean.device else super()._set_device(batch)
+
     def to_detach(self, batch: Any, cpu: bool = True, gather: bool = False) -> Any:
         # fastai gathers every batch from all processes, which hangs when one has no share of it.
         return super().to_detach(batch, cpu, gather=False)

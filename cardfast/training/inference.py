@@ -26,8 +26,16 @@ def outputs(model: Classifier, images: LabelledImages, rows: np.ndarray) -> tupl
     """The float32 logits and features of `rows`."""
     model.eval()
     batches = in_order(images, rows, inference_batch(images.preparation.size), model.mean.device)
-    logits, features = zip(*(model.with_features(inputs) for inputs, _ in batches))
-    return torch.cat(logits).cpu().numpy(), torch.cat(features).cpu().numpy()
+    results: list[np.ndarray] = []
+    done = 0
+    for inputs, _ in batches:
+        parts = model.with_features(inputs)
+        # Filled in place, since many small results among large freed blocks scatter the heap.
+        results = results or [np.empty((len(rows), part.shape[1]), np.float32) for part in parts]
+        for result, part in zip(results, parts):
+            result[done : done + len(part)] = part.numpy(force=True)
+        done += len(inputs)
+    return results[0], results[1]
 
 
 # %% ../../nbs/training/inference.ipynb #daea2788

@@ -99,18 +99,22 @@ def quantized(model: onnx.ModelProto, pixels: np.ndarray) -> onnx.ModelProto:
         def get_next(self) -> Any:
             return next(({"levels": batch.astype(np.float32)} for batch in self.batches), None)
 
-    def grouped(node: onnx.NodeProto) -> bool:
-        return any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
+    shapes = {
+        value.name: [side.dim_value for side in value.type.tensor_type.shape.dim] for value in model.graph.value_info
+    }
 
-    dense = [node.name for node in model.graph.node if node.op_type in ("Conv", "Gemm", "MatMul") and not grouped(node)]
+    def worth_it(node: onnx.NodeProto) -> bool:
+        grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
+        squeezed = shapes.get(node.input[0], [])[2:] == [1, 1] and shapes.get(node.input[1], [])[2:] == [1, 1]
+        return node.op_type in ("Conv", "Gemm", "MatMul") and not grouped and not squeezed
+
+    products = [node.name for node in model.graph.node if len(node.input) > 1 and worth_it(node)]
+    dense = products[len(products) // 8 : -2] or products  # the last two give the logits and the familiarity
     with tempfile.TemporaryDirectory() as folder, _quietly():
         before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, before)
-        options = {
-            "per_channel": True,
-            "activation_type": quantization.QuantType.QUInt8,
-            "nodes_to_quantize": dense[:-1],
-        }
+        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8, "nodes_to_quantize": dense}
+        options["extra_options"] = {"CalibMovingAverage": True}  # a rare extreme should not set the range
         quantization.quantize_static(before, after, Reader(), **options)
         return onnx.load(after)
 

@@ -4,6 +4,7 @@
 __all__ = ["check_portable", "recorded_images"]
 
 # %% ../../nbs/workflows/recorded.ipynb #f120de73
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -31,7 +32,9 @@ def recorded_images(run: Run, exactly: bool) -> LabelledImages:
     try:
         listing = scan(run.source, run.recipe)
     except CardfastError as error:
-        raise CardfastError(f"The data of {run.path} is no longer at {run.source} as it was. {error}") from None
+        why = f" {error}" if os.path.exists(run.source) else ""
+        advice = "Put it back." if exactly else "Put it back, or give its new path as the data."
+        raise CardfastError(f"The data of {run.path} is no longer at {run.source} as it was.{why} {advice}") from None
     images = with_classes(read_images(listing, preparation_of(run.recipe)), run.classes, "is not one of the run's")
     now = {images.names[row]: int(row) for rows in images.splits.values() for row in rows}
     digests, labels, members = images.records["digest"].tolist(), images.labels.copy(), run.members()
