@@ -49,14 +49,13 @@ def ours(*options: object) -> None:
 
 whole, epoch = tutorial(2 if task == "cifar10" else 5)
 if task == "cards":
-    ours("--seed", 0)
+    ours()
     done = python("-c", FINE_TUNE)
     show("learn.fine_tune", seconds=done.seconds, test=done.json)
-epoch = min(epoch, stock_epoch())
-if task == "cards":
     ours("--fixed-stride", 0, "--epochs", 2)
-    for options in (("--seed", 1), ("--seed", 2), *(("--recipe", "quick", "--seed", seed) for seed in range(3))):
-        ours(*options)
+    ours("--recipe", "quick")
+    stock_epoch()
 else:
+    epoch = min(epoch, stock_epoch())
     for loop in ("fastai", "plain"):
         ours("--recipe", f"{task}-mlp", "--epochs", 5, "--loop", loop)

@@ -87,7 +87,11 @@ def _for_model(model: str, pretrained: bool, facts: Facts) -> Settings:
         return photos | {"epochs": _within(150_000 / count, 5, 30)}
     photos |= {"fixed_stride": 8, "epochs": _within(21_000 / count, 3, 5)}
     if count < 4000:
-        return photos | {"keep_statistics": True, "lr_mult": 3.0, "bs": 16 if count < 2000 else 32}
+        return photos | {
+            "keep_statistics": True,
+            "lr_mult": 5.0 if count < 1000 else 3.0,
+            "bs": 16 if count < 2000 else 32,
+        }
     return photos
 
 

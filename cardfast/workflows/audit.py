@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.images import LabelledImages, preparation_of, read_images
-from ..data.parallel import chunks
-from ..data.scan import class_matcher, scan
+from ..data.images import LabelledImages, preparation_of, read_images, with_classes
+from ..data.scan import scan
 from ..data.tree import Skipped
 from ..data.twins import twin_pairs
 from ..errors import printable, some
 from ..files import PathLike
 from ..recipe import Recipe, given_settings
+from ..results.calibration import softmax
 from ..training.defaults import complete, glance
 
 MOST_SUSPECTS = 50
@@ -41,7 +41,7 @@ class Suspect(NamedTuple):
     path: str
     label: str
     prediction: str
-    label_probability: float
+    suspicion: float  # for ranking only
 
 
 # %% ../../nbs/workflows/audit.ipynb #0987a07f
@@ -153,22 +153,30 @@ def _pairs(images: LabelledImages) -> list[Pair]:
     ]
 
 
-# %% ../../nbs/workflows/audit.ipynb #fa69b15c
+# %% ../../nbs/workflows/audit.ipynb #df9e7426
 def _suspects(result: Any, images: LabelledImages) -> list[Suspect]:
     from cardfast.training.inference import outputs
 
-    match, index, found = class_matcher(result.classes), {name: label for label, name in enumerate(result.classes)}, []
-    labels = np.array([index.get(match(name), -1) for name in images.classes])[images.labels]
-    for part in chunks(np.flatnonzero(labels >= 0), 4096):
-        probabilities = result.calibration.probabilities(outputs(result.model, images, np.array(part))[0])
-        for row, shares in zip(part, probabilities):
-            if shares.argmax() != labels[row]:
-                own, said = result.classes[labels[row]], result.classes[shares.argmax()]
-                found.append(Suspect(images.names[row], own, said, float(shares[labels[row]])))
-    return sorted(found, key=lambda suspect: suspect.label_probability)[:MOST_SUSPECTS]
+    known = with_classes(images, result.classes, "is not one that the model knows")
+    if not known.splits:
+        return []
+    rows = np.concatenate(list(known.splits.values()))
+    (logits, features), labels = outputs(result.model, known, rows), known.labels[rows]
+    shares = softmax(logits)
+    shares[np.arange(len(rows)), labels] = 0
+    features -= features.mean(0)
+    features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+    found = []
+    for place in np.argsort(-shares.max(1))[: 20 * MOST_SUSPECTS]:
+        other, share = shares[place].argmax(), float(shares[place].max())
+        if share > 0.2:
+            nearest = float((features[labels == other] @ features[place]).max(initial=0))
+            names = known.names[rows[place]], known.classes[labels[place]], known.classes[other]
+            found.append(Suspect(*names, suspicion=share / (1.001 - nearest)))
+    return sorted(found, key=lambda suspect: -suspect.suspicion)[:MOST_SUSPECTS]
 
 
-# %% ../../nbs/workflows/audit.ipynb #df9e7426
+# %% ../../nbs/workflows/audit.ipynb #0a1d5653
 def audit(data: PathLike, run: Any = None, *, model: Any = None, **columns: Any) -> Audit:
     """Find unreadable files, duplicates, leaks and conflicts in `data`. With a run, rank wrong labels too."""
     listing = scan(data, Recipe(**given_settings(**columns)))
