@@ -167,6 +167,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _check_early(args)
         if arguments is None:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
+            results.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         with redirect_stdout(sys.stderr):  # whatever a library or a user's module prints
             commands = (_train, _resume, _eval, _compare, _export, _predict, _report, _audit, _serve)
             next(command for command in commands if command.__name__ == f"_{args.command}")(args, show)

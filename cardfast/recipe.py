@@ -168,7 +168,7 @@ def _read(recipe: PathLike, within: tuple[Path, ...] = ()) -> Settings:
     if path.resolve() in within:
         raise CardfastError(f"The recipe {path} is its own base.")
     try:
-        table = tomllib.loads("\n".join(decode_text(path.read_bytes(), str(path)).splitlines()))
+        table = tomllib.loads("\n".join(decode_text(path.read_bytes(), str(path)).replace("\xa0", " ").splitlines()))
         base = [table.pop(key) for key in list(table) if _plain(key) == "base"]
         own = _known(table)
     except (tomllib.TOMLDecodeError, CardfastError) as error:

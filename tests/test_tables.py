@@ -62,6 +62,12 @@ def test_labels_are_text(table, pair):
     assert table(CLEAN.replace(",a", f",{pair[0]}").replace(",b", f",{pair[1]}")).classes == sorted(pair)
 
 
+def test_slips_of_typing_make_no_new_class(table):
+    tidy = CLEAN.replace(",a", ",black tea")
+    untidy = tidy.replace("black tea", "black\xa0tea", 1).replace("black tea", "Black  Tea\u200b", 1)
+    assert contents(table(untidy)) == contents(table(tidy))
+
+
 def test_decomposed_file_names_are_found(table, tmp_path):
     put(tmp_path, unicodedata.normalize("NFD", "images/café.png"))
     assert sum(table(CLEAN + "café.png,a\n").counts.values()) == 11

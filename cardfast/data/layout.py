@@ -36,7 +36,7 @@ def clean(name: str) -> str:
 # %% ../../nbs/data/layout.ipynb #1080f3de
 def folded(name: str) -> str:
     """A name as it is matched: `clean`, and blind to letter case."""
-    return clean(name).casefold()
+    return clean(name).casefold().replace("\xa0", " ")
 
 
 # %% ../../nbs/data/layout.ipynb #cd8841c0

@@ -144,7 +144,7 @@ def from_table(
     claims: dict[str, set[Entry]] = defaultdict(set)
     skipped = []
     for row, split in zip(rows, _splits(header, rows, recipe, table, {file_at, label_at})):
-        cell, label = row[file_at], row[label_at]
+        cell, label = row[file_at], " ".join(row[label_at].strip("\0\u200b\ufeff").split())  # as pasted from elsewhere
         found = finder.find(cell, label, split) if cell else []
         if len(found) > 1:
             raise CardfastError(f"{table}: {cell} could be any of {some(found)}. Give its folder and suffix.")

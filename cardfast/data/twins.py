@@ -105,10 +105,10 @@ def _confirmed(firsts: LabelledImages, seconds: LabelledImages, pairs: np.ndarra
         greys = zip(tinted, _greys(firsts, ours, _SIDE), _greys(seconds, theirs, _SIDE))
         same += [not other and _worst_patch(first, second) < limit for other, first, second in greys]
     for place in np.flatnonzero(same).tolist():  # different labels are a reason for doubt, so those get a closer look
-        ours, theirs = pairs[place, :1], pairs[place, 1:]
-        if firsts.classes[firsts.labels[ours[0]]] != seconds.classes[seconds.labels[theirs[0]]]:
+        one, other = pairs[place, :1], pairs[place, 1:]
+        if firsts.classes[firsts.labels[one[0]]] != seconds.classes[seconds.labels[other[0]]]:
             same[place] = (
-                _worst_patch(*_greys(firsts, ours, 2 * _SIDE), *_greys(seconds, theirs, 2 * _SIDE)) < 1.4 * limit
+                _worst_patch(*_greys(firsts, one, 2 * _SIDE), *_greys(seconds, other, 2 * _SIDE)) < 1.4 * limit
             )
     return pairs[np.array(same, bool)]
 

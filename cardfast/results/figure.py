@@ -28,6 +28,7 @@ import matplotlib
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from ..errors import CardfastError, printable
 from ..files import PathLike, atomic
@@ -100,6 +101,7 @@ def show_image(axis: Any, pixels: np.ndarray) -> None:
     pixels = pixels / 255 if pixels.dtype == np.uint8 else pixels.clip(0, 1)
     axis.imshow(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
     axis.set_axis_off()
+    axis.add_patch(Rectangle((0, 0), 1, 1, transform=axis.transAxes, fill=False, color=GREY, clip_on=False, lw=0.5))
 
 
 # %% ../../nbs/results/figure.ipynb #e736a5ee
