@@ -62,9 +62,17 @@ def test_the_graphs_resize_is_pillows(grey, size):
     assert np.abs(levels[0].transpose(1, 2, 0) - to_pixels(pixels, preparation)).max() <= 1
 
 
-def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch):
-    forward = graph._Answers.forward
-    monkeypatch.setattr(graph._Answers, "forward", lambda self, levels: forward(self, levels.flip(1)))
+@pytest.mark.parametrize("fault", ["channels", "resize"])
+def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch, fault):
+    forward, make_node = graph._Answers.forward, graph.helper.make_node
+
+    def cubic(*arguments, **options):
+        return make_node(*arguments, **options | ({"mode": "cubic"} if "antialias" in options else {}))
+
+    if fault == "channels":
+        monkeypatch.setattr(graph._Answers, "forward", lambda self, levels: forward(self, levels.flip(1)))
+    else:
+        monkeypatch.setattr(graph.helper, "make_node", cubic)
     Path("model.onnx").write_text("old")
     done = cli("export", run.path, "-o", "model.onnx")
     assert done.status == 1 and "tolerance" in done.err and [file.read_text() for file in Path().iterdir()] == ["old"]

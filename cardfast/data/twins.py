@@ -44,7 +44,8 @@ def _thumbnails(images: LabelledImages, rows: np.ndarray) -> np.ndarray:
 # %% ../../nbs/data/twins.ipynb #605177dd
 def _candidates(vectors: np.ndarray, leeway: float, across: int = 0) -> np.ndarray:
     """Pairs of alike vectors. With `across`, only those of one before that place and one from it on."""
-    rng, usual, found, likeness = np.random.default_rng(0), vectors.mean(0), [], []
+    rng, usual, likeness = np.random.default_rng(0), vectors.mean(0), []
+    found: list[np.ndarray] = []
     for _ in range(_ORDERS):
         planes = rng.normal(size=(256, 32)).astype(np.float32)
         order = np.argsort(np.packbits(vectors @ planes > usual @ planes, 1).view(">u4")[:, 0], kind="stable")
@@ -68,7 +69,7 @@ def _candidates(vectors: np.ndarray, leeway: float, across: int = 0) -> np.ndarr
 # %% ../../nbs/data/twins.ipynb #41881eb2
 def _worst_patch(first: np.ndarray, second: np.ndarray) -> float:
     inner = (slice(len(first) // 16, -len(first) // 16),) * 2  # a crop moves the edges out of sight
-    y, x = (axis[inner] + 0.5 for axis in np.indices(first.shape))
+    y, x = np.mgrid[: len(first), : len(first)][:, *inner] + 0.5
     down, across = (slope[inner] for slope in np.gradient(first))
     # What a stretch, a shift, more contrast or more light would each do to the first picture.
     effects = np.stack([across * x, across, down * y, down, first[inner], np.ones_like(x)]).reshape(6, -1)

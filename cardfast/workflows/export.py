@@ -32,7 +32,7 @@ from .runs import load_run
 from .trained import Trained, trained
 
 TOLERANCE = 1e-3  # of any probability
-RESIZE_TOLERANCE = 0.02  # of an image's largest difference, on average
+RESIZE_TOLERANCE = 2  # levels of 255, in any pixel: Pillow rounds after each axis and again for grey
 INT8_AGREEMENT = 0.95  # share of labels
 MOST_FILES, MOST_RESIZED = 1000, 32
 
@@ -60,7 +60,7 @@ class Export:
             f"largest difference in a probability {self.max_probability_difference:.2g}"
         ]
         if self.resize_difference is not None:
-            lines.append(f"With the graph's own resize: mean difference {self.resize_difference:.2g}")
+            lines.append(f"The graph's own resize is within {self.resize_difference:g} of 255 levels of training's")
         if self.accuracy is not None:
             lines.append(f"Accuracy on them {self.accuracy:.2%}, against {self.reference_accuracy:.2%} before export")
         return "\n".join(lines)
@@ -120,18 +120,16 @@ def _onnx_answers(predictor: Predictor, files: _Files) -> np.ndarray:
 
 
 # %% ../../nbs/workflows/export.ipynb #11a0d35f
-def _resize_difference(predictor: Predictor, files: _Files) -> float:
+def _resize_difference(resizer: Any, predictor: Predictor, files: _Files) -> float:
     differences = []
     for _, file in zip(range(MOST_RESIZED), files):
         whole = picture(file, predictor.preparation.background, at_least=1024).convert("RGB")
         if whole.size == (predictor.preparation.size,) * 2 or max(whole.size) > 2048:
             side = min(2048, 2 * max(whole.size))
             whole = whole.resize((side, side * 3 // 4), Image.Resampling.BICUBIC)
-        by_graph, by_pillow = (
-            predictor.run(own[None])[0] for own in (np.asarray(whole), to_pixels(whole, predictor.preparation))
-        )
-        differences.append(np.abs(by_graph - by_pillow).max())
-    return float(np.mean(differences))
+        [by_graph] = resizer.run(None, {"pixels": np.asarray(whole)[None]})
+        differences.append(np.abs(by_graph[0].transpose(1, 2, 0) - to_pixels(whole, predictor.preparation)).max())
+    return float(np.max(differences))
 
 
 # %% ../../nbs/workflows/export.ipynb #a3a9097b
@@ -174,8 +172,8 @@ def export(
             predictor = Predictor(draft)
             reference = np.concatenate([torch_predictor.run(own)[0] for own in files.as_trained(result)])
             done = _compared(path, files, reference, _onnx_answers(predictor, files))
-            done.resize_difference = _resize_difference(predictor, files)
+            done.resize_difference = _resize_difference(graph.resizer(network), predictor, files)
         close = done.agreed >= INT8_AGREEMENT * done.checked if int8 else done.max_probability_difference <= TOLERANCE
-        if not close or not (done.resize_difference or 0) <= RESIZE_TOLERANCE * (3 if int8 else 1):
+        if not close or not (done.resize_difference or 0) <= RESIZE_TOLERANCE:
             raise CheckFailed(f"Not written, since it is past the tolerance. {'. '.join(repr(done).splitlines())}.")
     return done
