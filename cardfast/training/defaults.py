@@ -78,7 +78,7 @@ def _for_model(model: str, pretrained: bool, facts: Facts) -> Settings:
             "downsample": "early_pool" if facts.side > 16 else "pool",
             "augment": "shift" if count > 10_000 else "affine",
             "lr": 6e-3,
-            "epochs": _within((300_000 if facts.grey else 600_000) / count, 4, 15 if count > 500 else 40),
+            "epochs": _within((300_000 if facts.grey else 350_000) / count, 4, 15 if count > 500 else 40),
         }
     if is_custom(model):
         return tuned | {"optimizer": "adamw", "normalize": "data", "size": _within(facts.side, 4, 128), "lr": 2e-3}
