@@ -96,8 +96,9 @@ def test_indices_agree_with_image_folder(tmp_path):
     assert read(tmp_path).classes == ImageFolder(tmp_path).classes
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    assert read(make_folder(tmp_path, classes=("bus", "train", "test tube"))).classes == ["bus", "test tube", "train"]
+@pytest.mark.parametrize("classes", [["bus", "test tube", "train"], ["invalid", "valid"]])
+def test_a_class_may_be_named_like_a_split(tmp_path, classes):
+    assert read(make_folder(tmp_path, classes=classes)).classes == classes
 
 
 @pytest.mark.parametrize("pattern", ["{split}/{label}/{n}.png", "{label}/{split}/{n}.png"])

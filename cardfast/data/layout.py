@@ -96,7 +96,8 @@ def _split_folders(tops: dict[str, list[str]]) -> dict[str, str]:
             f"Cannot tell whether {unclear[0]} is a split or a class, beside {some(sorted(set(tops) - set(exact)))}. "
             "Give that folder itself as the data, or rename the folders to train, valid and test."
         )
-    return {top: split for top, split in exact.items() if split != "train"}
+    # Beside class folders, `valid` with images of its own is the class that goes with `invalid`.
+    return {top: split for top, split in exact.items() if split == "test" or (split == "valid" and _nested(tops[top]))}
 
 
 # %% ../../nbs/data/layout.ipynb #7b53363d
