@@ -19,7 +19,7 @@ from PIL import Image
 from ..data.deck import CLASSES, draw_card
 from ..data.images import LabelledImages, preparation_of
 from ..data.parallel import chunks
-from ..data.pixels import picture, to_pixels
+from ..data.pixels import Preparation, picture, to_pixels
 from ..errors import CardfastError, CheckFailed, note
 from ..files import PathLike, atomic
 from ..results.calibration import softmax
@@ -120,15 +120,15 @@ def _onnx_answers(predictor: Predictor, files: _Files) -> np.ndarray:
 
 
 # %% ../../nbs/workflows/export.ipynb #11a0d35f
-def _resize_difference(resizer: Any, predictor: Predictor, files: _Files) -> float:
+def _resize_difference(resizer: Any, preparation: Preparation, files: _Files) -> float:
     differences = []
     for _, file in zip(range(MOST_RESIZED), files):
-        whole = picture(file, predictor.preparation.background, at_least=1024).convert("RGB")
-        if whole.size == (predictor.preparation.size,) * 2 or max(whole.size) > 2048:
+        whole = picture(file, preparation.background, at_least=1024).convert("RGB")
+        if whole.size == (preparation.size,) * 2 or max(whole.size) > 2048:
             side = min(2048, 2 * max(whole.size))
             whole = whole.resize((side, side * 3 // 4), Image.Resampling.BICUBIC)
         [by_graph] = resizer.run(None, {"pixels": np.asarray(whole)[None]})
-        differences.append(np.abs(by_graph[0].transpose(1, 2, 0) - to_pixels(whole, predictor.preparation)).max())
+        differences.append(np.abs(by_graph[0].transpose(1, 2, 0) - to_pixels(whole, preparation)).max())
     return float(np.max(differences))
 
 
@@ -172,7 +172,7 @@ def export(
             predictor = Predictor(draft)
             reference = np.concatenate([torch_predictor.run(own)[0] for own in files.as_trained(result)])
             done = _compared(path, files, reference, _onnx_answers(predictor, files))
-            done.resize_difference = _resize_difference(graph.resizer(network), predictor, files)
+            done.resize_difference = _resize_difference(graph.resizer(network), predictor.preparation, files)
         close = done.agreed >= INT8_AGREEMENT * done.checked if int8 else done.max_probability_difference <= TOLERANCE
         if not close or not (done.resize_difference or 0) <= RESIZE_TOLERANCE:
             raise CheckFailed(f"Not written, since it is past the tolerance. {'. '.join(repr(done).splitlines())}.")

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.pixels import Preparation
 from ..errors import CardfastError
 from ..files import PathLike, write_csv
 from ..serving.answers import Answering, Prediction
@@ -27,11 +26,12 @@ class TorchPredictor(Answering):
     """Predicts with a trained model as it is, in float32."""
 
     def __init__(self, result: "Trained") -> None:
+        from cardfast.data.images import preparation_of
         from cardfast.workflows.recorded import check_portable
 
         check_portable(result.portable)
         self.model, self.calibration, self.classes = result.model, result.calibration, result.classes
-        self.preparation = Preparation(result.recipe.size, result.recipe.grey, result.recipe.background)
+        self.preparation = preparation_of(result.recipe)
         self._turn = threading.Lock()  # torch spreads each batch over the cores itself
 
     def outputs(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
