@@ -22,8 +22,10 @@ import os
 import shutil
 import stat
 import tarfile
+import threading
 import zipfile
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -37,6 +39,7 @@ MAX_ARCHIVE_BYTES = 500 * 10**9
 MAX_ARCHIVE_FILES = 5_000_000
 MAX_EXPANSION = 200  # of an archive that unpacks to more than MAX_FILE_BYTES
 _JUNK = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+_ONE_READER = threading.Lock()  # some Pythons' zipfile loses its place when threads open members together
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
 
@@ -109,7 +112,7 @@ class Tree:
 
     def read(self, name: str) -> bytes:
         """The bytes of one file."""
-        with self.open(name) as file:
+        with _ONE_READER if self.zipped else nullcontext(), self.open(name) as file:
             size = self._zip()[1][name].file_size if self.zipped else os.fstat(file.fileno()).st_size
             if size > MAX_FILE_BYTES:
                 raise CardfastError(f"larger than the limit of {MAX_FILE_BYTES >> 20:,} MiB a file")

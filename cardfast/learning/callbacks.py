@@ -72,7 +72,7 @@ class Clip(Callback):
     order, run_valid = 11, False  # after mixed precision has unscaled them
 
     def before_step(self) -> None:
-        nn.utils.clip_grad_norm_(self.learn.model.parameters(), self.learn.job.recipe.clip)
+        nn.utils.clip_grad_norm_(self.learn.job.model.parameters(), self.learn.job.recipe.clip)
 
 
 # %% ../../nbs/learning/callbacks.ipynb #a5d4e37d
@@ -107,8 +107,9 @@ class KeepHistory(Callback):
     def after_loss(self) -> None:
         learn = self.learn
         if learn.training or self.trained:
-            labels = learn.yb[0]
-            sums = learn.loss.item() * len(labels), int((learn.pred.argmax(1) == labels).sum()), len(labels)
+            # Read once, here: on a GPU, reading it after the optimizer's step would wait for that step.
+            labels, learn.loss_number = learn.yb[0], learn.loss.item()
+            sums = learn.loss_number * len(labels), int((learn.pred.argmax(1) == labels).sum()), len(labels)
             if learn.training:
                 self._count(learn.job.tally, *team.summed(*sums))
             else:  # a process may have no share of the last batch, so these are added up at the end
@@ -172,7 +173,7 @@ class TellWatchers(Callback):
 
     def after_step(self) -> None:
         for watcher in self.learn.job.watchers:
-            watcher.after_step(self.learn.job, self.learn.loss.item())
+            watcher.after_step(self.learn.job, self.learn.loss_number)
 
     def after_epoch(self) -> None:
         for watcher in self.learn.job.watchers if len(self.learn.job.history) > self.told else []:
@@ -196,7 +197,7 @@ class Recorder(fastai.learner.Recorder):
             return
         # Numbers, where fastai keeps a tensor for each step. Those are slow, and scatter the heap so that it grows.
         smooth.count += 1
-        smooth.val = np.float64(smooth.beta * float(smooth.val) + (1 - smooth.beta) * learn.loss.item())
+        smooth.val = np.float64(smooth.beta * float(smooth.val) + (1 - smooth.beta) * learn.loss_number)
         learn.smooth_loss = smooth.value
         self.losses.append(smooth.value)
         self.lrs.append(learn.opt.hypers[-1]["lr"])

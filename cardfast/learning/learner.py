@@ -11,7 +11,7 @@ from typing import Any
 import fastai.learner
 from fastai.callback.core import Callback, TrainEvalCallback
 from fastai.callback.progress import ProgressCallback
-from fastai.callback.schedule import SchedLin, combine_scheds, combined_cos
+from fastai.callback.schedule import ParamScheduler, SchedLin, combine_scheds, combined_cos
 from fastai.data.core import DataLoaders
 from fastcore.basics import listify
 from torch import Tensor, nn
@@ -30,6 +30,7 @@ from .loader import CachedDL
 from .optimizer import RecipeOptimizer
 
 _MOMENTUMS = (0.95, 0.85, 0.95)
+_BETWEEN_EPOCHS = ("_create", "_fit", "_epoch", "_train", "_validate")
 
 
 # %% ../../nbs/learning/learner.ipynb #b1d4d6b2
@@ -57,9 +58,22 @@ def schedule(
     return callbacks.Schedule(epochs, rates, combined_cos(warmup, *moms))
 
 
-# %% ../../nbs/learning/learner.ipynb #d62dd423
+# %% ../../nbs/learning/learner.ipynb #6703720b
+def _leaves_the_step_alone(callback: Callback) -> bool:
+    kind = type(callback)
+    known = (TrainEvalCallback, fastai.learner.CastToTensor, ProgressCallback, ParamScheduler)
+    if kind in known or kind.__module__ == callbacks.__name__:
+        return True
+    events = (name for name in (*dir(kind), *vars(callback)) if name.startswith(("before_", "after_")))
+    return kind.__call__ is Callback.__call__ and all(name.endswith(_BETWEEN_EPOCHS) for name in events)
+
+
+# %% ../../nbs/learning/learner.ipynb #37195c0d
 class Learner(fastai.learner.Learner):
     """A fastai Learner that carries a job."""
+
+    model: Any
+    loss_number = 0.0
 
     def __init__(self, dls: DataLoaders, job: Job, bars: bool = True, metrics: Any = None, **kwargs: Any) -> None:
         self.job, self.recipe = job, job.recipe
@@ -146,8 +160,13 @@ class Learner(fastai.learner.Learner):
         first, self.n_iter = self.job.tally.steps if self.training else 0, len(dl)
         if isinstance(dl, CachedDL) and (self.training or team.size() > 1):
             dl = dl.batches(len(self.job.history), first, slice(team.rank(), None, team.size()))
-        for number, batch in enumerate(dl, first):
-            self.one_batch(number, batch)
+        replays = self.training and self.model is self.job.model and all(map(_leaves_the_step_alone, self.cbs))
+        self.model = self.job.forward() if replays else self.model
+        try:
+            for number, batch in enumerate(dl, first):
+                self.one_batch(number, batch)
+        finally:
+            self.model = self.job.model if replays else self.model
 
     def _set_device(self, batch: Any) -> Any:
         return batch if batch[0].device == self.job.model.mean.device else super()._set_device(batch)
@@ -170,7 +189,7 @@ class Learner(fastai.learner.Learner):
                     callback(event)
 
 
-# %% ../../nbs/learning/learner.ipynb #6703720b
+# %% ../../nbs/learning/learner.ipynb #92f32ddf
 def learner(
     dls: DataLoaders,
     model: str | nn.Module | None = None,

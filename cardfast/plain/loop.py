@@ -31,20 +31,21 @@ def train_one_epoch(job: Job, images: LabelledImages, phase: range, frozen: bool
     body, head = model.groups()
     began = time.perf_counter() - tally.seconds
     model.train()
+    forward = job.forward()
     for first in range(tally.steps, len(batches), recipe.accumulate):
         group = batches[first : first + recipe.accumulate]
         for step, rows in enumerate(group, first):
             inputs, labels = load_for_step(images, rows, recipe, epoch, step)
             seed_step(recipe.seed, epoch, step, recipe.device)
-            logits = model(inputs)
+            logits = forward(inputs)
             loss = job.loss(logits, labels)
             if not math.isfinite(value := loss.item()):
                 raise diverged(value, epoch)
-            (loss * (len(rows) / sum(map(len, group)))).backward()
             tally.steps += 1
             tally.images += len(rows)
             tally.loss += value * len(rows)
             tally.correct += int((logits.argmax(1) == labels).sum())
+            (loss * (len(rows) / sum(map(len, group)))).backward()
 
         if recipe.clip:
             nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)

@@ -12,20 +12,21 @@ from torch import Tensor
 
 from ..recipe import Recipe
 from .chance import generator
+from .device import sent
 from .scenes import in_scenes
 
 
 # %% ../../nbs/training/augment.ipynb #0b35bd0b
 def _spread(images: Tensor, rng: torch.Generator, count: int) -> Tensor:
     """`count` numbers from -1 to 1 for each image: count x batch."""
-    return (torch.rand(count, len(images), generator=rng) * 2 - 1).to(images.device)
+    return sent(torch.rand(count, len(images), generator=rng) * 2 - 1, images.device)
 
 
 # %% ../../nbs/training/augment.ipynb #c1e9c50b
 def _shifted(images: Tensor, share: float, rng: torch.Generator) -> Tensor:
     count, _, height, width = images.shape
     most = round(share * max(height, width))
-    down, across = torch.randint(2 * most + 1, (2, count), generator=rng).to(images.device)
+    down, across = sent(torch.randint(2 * most + 1, (2, count), generator=rng), images.device)
     windows = F.pad(images, [most] * 4, "replicate").unfold(2, height, 1).unfold(3, width, 1)
     return windows[torch.arange(count, device=images.device), :, down, across]
 

@@ -5,6 +5,7 @@ __all__ = ["Batch", "batch_sizes", "cut", "as_floats", "load", "load_for_step", 
 
 # %% ../../nbs/training/batches.ipynb #d2dcf215
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -15,8 +16,10 @@ from ..recipe import Recipe
 from . import team
 from .augment import augment
 from .chance import seed_step, shuffled
+from .device import sent
 
 Batch = tuple[Tensor, Tensor]
+_HELD: WeakKeyDictionary[LabelledImages, dict[str, Tensor | None]] = WeakKeyDictionary()
 
 
 # %% ../../nbs/training/batches.ipynb #f84cb837
@@ -35,28 +38,45 @@ def cut(rows: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
 
 
 # %% ../../nbs/training/batches.ipynb #c41ec0ba
+def _hold(images: LabelledImages, device: str) -> None:
+    if not device.startswith("cuda") or type(images) is not LabelledImages or device in _HELD.setdefault(images, {}):
+        return
+    pixels, held = images.records["pixels"], None
+    if 4 * pixels.nbytes < torch.cuda.mem_get_info(device)[0]:
+        held = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
+        step = 2**24 // pixels[0].nbytes + 1
+        for first in range(0, len(pixels), step):
+            held[first : first + step] = torch.from_numpy(pixels[first : first + step].copy())
+    _HELD[images][device] = held
+
+
+# %% ../../nbs/training/batches.ipynb #9bb8235f
 def as_floats(pixels: Tensor) -> Tensor:
     """Pixels from 0 to 1. A user's own floats are left as they are."""
     return pixels.float().div_(255) if pixels.dtype == torch.uint8 else pixels.float()
 
 
-# %% ../../nbs/training/batches.ipynb #b76c8692
+# %% ../../nbs/training/batches.ipynb #1564759b
 def load(images: LabelledImages, rows: np.ndarray, device: str | torch.device) -> Batch:
     """The images of `rows`, batch x channels x height x width, and their labels."""
-    pixels = torch.from_numpy(images.take(rows)).to(device, non_blocking=True)
-    return as_floats(pixels.permute(0, 3, 1, 2)), torch.from_numpy(images.labels[rows]).to(device)
+    held = _HELD.get(images, {}).get(str(device))
+    pixels = (
+        sent(torch.from_numpy(images.take(rows)), device) if held is None else held[sent(torch.tensor(rows), device)]
+    )
+    return as_floats(pixels.permute(0, 3, 1, 2)), sent(torch.from_numpy(images.labels[rows]), device)
 
 
-# %% ../../nbs/training/batches.ipynb #9bb8235f
+# %% ../../nbs/training/batches.ipynb #d9d86960
 def load_for_step(images: LabelledImages, rows: np.ndarray, recipe: Recipe, epoch: int, step: int) -> Batch:
     """`load`, with the randomness of one training step."""
     if images.tree is None:  # a user's Dataset, whose transforms draw from the global generator
         seed_step(recipe.seed, epoch, -1 - step, "cpu")
+    _hold(images, recipe.device)
     inputs, labels = load(images, rows, recipe.device)
     return augment(inputs, recipe, epoch, step), labels
 
 
-# %% ../../nbs/training/batches.ipynb #1564759b
+# %% ../../nbs/training/batches.ipynb #7b61b3e7
 def training_rows(images: LabelledImages, recipe: Recipe, epoch: int) -> list[np.ndarray]:
     """The rows of each batch of an epoch."""
     rows = images.splits["train"]
@@ -64,7 +84,7 @@ def training_rows(images: LabelledImages, recipe: Recipe, epoch: int) -> list[np
     return cut(rows[shuffled(len(rows), recipe.seed, epoch)], sizes)
 
 
-# %% ../../nbs/training/batches.ipynb #d9d86960
+# %% ../../nbs/training/batches.ipynb #b243abb4
 def in_order(images: LabelledImages, rows: np.ndarray, bs: int, device: str | torch.device) -> Iterator[Batch]:
     """Unchanged batches of `rows`, for evaluation."""
     return (load(images, part, device) for part in cut(rows, batch_sizes(len(rows), bs)))

@@ -32,6 +32,6 @@ def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 # %% ../../nbs/training/chance.ipynb #7daeca6e
 def seed_step(seed: int, epoch: int, step: int, device: str) -> None:
     """Seed the global generator, which dropout draws from."""
-    # The CPU's generator alone is many times quicker to seed than every kind of device's.
-    set_seed = torch.default_generator.manual_seed if device == "cpu" else torch.manual_seed
-    set_seed(key("step", seed, epoch, step) + team.rank())
+    # One device's generator is many times quicker to seed than those of every kind of device.
+    quick = {"cpu": torch.default_generator.manual_seed, "cuda": torch.cuda.manual_seed}
+    quick.get(device, torch.manual_seed)(key("step", seed, epoch, step) + team.rank())

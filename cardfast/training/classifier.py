@@ -35,7 +35,7 @@ class Classifier(nn.Module):
         self.binary, self.keep_statistics = recipe.loss == "binary", recipe.keep_statistics
         self.autocasts = recipe.precision == "bfloat16"
         # A user's module may call `view`, which a channels-last tensor refuses.
-        self.layout = "contiguous_format" if recipe.model == "mlp" or is_custom(recipe.model) else "channels_last"
+        self.any_layout, self.layout = recipe.model != "mlp" and not is_custom(recipe.model), "contiguous_format"
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("std", torch.ones(channels, 1, 1))
         for name in fixed:
@@ -58,6 +58,13 @@ class Classifier(nn.Module):
             if name in self.fixed or (self.keep_statistics and isinstance(layer, BATCH_NORMS)):
                 layer.eval()
         return self
+
+    def placed(self, device: str | torch.device) -> Self:
+        """Move to `device`, in the memory layout that is quickest there."""
+        # cuDNN compiles a kernel for each shape of a channels-last depthwise layer, which takes longer than most runs.
+        compiles = str(device).startswith("cuda") and any(getattr(layer, "groups", 1) != 1 for layer in self.modules())
+        self.layout = "channels_last" if self.any_layout and not compiles else "contiguous_format"
+        return self.to(device, memory_format=getattr(torch, self.layout))  # type: ignore[call-overload]
 
     @property
     def head(self) -> nn.Module:
@@ -127,7 +134,7 @@ def assemble(
             fixed = early_stages(network, recipe.fixed_stride) if recipe.pretrained else []
         model = Classifier(network, 3 if recipe.normalize == "imagenet" else channels, recipe, fixed)
         _try_out(model, shape, classes)
-    return model.to(memory_format=getattr(torch, model.layout))  # type: ignore[call-overload]
+    return model.placed("cpu")
 
 
 # %% ../../nbs/training/classifier.ipynb #d88c8456
@@ -155,4 +162,4 @@ def new_classifier(
     if recipe.zero_head and not recipe.relu_logits:  # a ReLU at zero passes no gradient
         for weight in model.head.parameters():
             nn.init.zeros_(weight)
-    return model.to(recipe.device)
+    return model.placed(recipe.device)

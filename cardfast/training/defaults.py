@@ -12,7 +12,7 @@ from ..data.pixels import has_colour, open_image, picture
 from ..data.scan import Listing
 from ..recipe import AUGMENTATIONS, Recipe, Settings
 
-BACKBONE = "efficientnet_b0"
+BACKBONE = "mobilenetv3_large_100"
 CUSTOM = "custom"
 
 
@@ -86,6 +86,8 @@ def _for_model(model: str, pretrained: bool, facts: Facts) -> Settings:
     if not pretrained:
         return photos | {"epochs": _within(150_000 / count, 5, 30)}
     photos |= {"fixed_stride": 8, "epochs": _within(21_000 / count, 3, 5)}
+    if model == BACKBONE:  # half as dear as most, which buys more pixels and one more stage that learns
+        photos |= {"size": 160, "fixed_stride": 4}
     if count < 4000:
         return photos | {
             "keep_statistics": True,

@@ -36,7 +36,7 @@ class _Convolve(torch.autograd.Function):
             if stride > 1:
                 spaced = torch.zeros_like(inputs)
                 spaced[:, :, ::stride, ::stride] = gradient
-            of_inputs = native(spaced, inputs, weight, 1, pad, which=0)
+            of_inputs = F.conv2d(spaced, weight.flip(2, 3), None, 1, pad, groups=len(weight))
         if context.needs_input_grad[1]:
             narrow, strips, done = weight[..., :3].contiguous(memory_format=torch.channels_last), [], 0
             while done < width:

@@ -5,6 +5,7 @@ __all__ = ["Tally", "Watcher", "Job", "new_job"]
 
 # %% ../../nbs/training/job.ipynb #9d9f9c58
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,9 +14,11 @@ from torch import Tensor, nn
 from ..data.images import LabelledImages
 from ..recipe import Recipe
 from .classifier import Classifier, new_classifier
+from .defaults import is_custom
 from .device import keep_freed_memory, settle
 from .loss import Loss
 from .optimizer import State
+from .replay import replayed
 from .run import Epoch
 
 
@@ -53,6 +56,10 @@ class Job:
     history: list[Epoch] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)  # for early stopping
     watchers: list[Watcher] = field(default_factory=list)
+
+    def forward(self) -> Callable[[Tensor], Tensor]:
+        """The model for an epoch of training. A user's own code may differ from step to step, so it is not replayed."""
+        return self.model if is_custom(self.recipe.model) or self.recipe.accumulate > 1 else replayed(self.model)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"optimizer_state": defaultdict(dict), "best_weights": {}, "watchers": []}

@@ -4,6 +4,7 @@
 __all__ = ["State", "MUON_STEP", "orthogonalized", "update"]
 
 # %% ../../nbs/training/optimizer.ipynb #754d4034
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -14,45 +15,62 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from ..recipe import Recipe
+from .device import sent
+from .replay import for_each
 
 State = defaultdict[Tensor, dict[str, Any]]
 MUON_STEP = 5  # a matrix moves by this times the learning rate, as a share of its norm
+_STRIP = 64
 
 
 # %% ../../nbs/training/optimizer.ipynb #ca43119e
-def orthogonalized(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """`matrix` with its singular values pushed towards one."""
-    tall = len(matrix) > matrix.shape[1]
-    result = matrix.to(dtype) / (matrix.norm() + 1e-20)
-    for _ in range(3):
-        gram = result.T @ result if tall else result @ result.T
-        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        result = torch.addmm(result, *((result, factor) if tall else (factor, result)), beta=3.4445)
-    return result.float()
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """`matrix` with the singular values of each of its strips pushed towards one."""
+    tall, side = int(len(matrix) > matrix.shape[1]), min(matrix.shape)
+    count = next((n for n in range(math.ceil(side / _STRIP), 2 * side // _STRIP + 1) if side % n == 0), 1)
+    strips = matrix.unflatten(tall, (count, -1)).movedim(tall, 0).contiguous()  # strip x rows x columns
+    gram = strips.mT @ strips if tall else strips @ strips.mT
+    squares = gram.diagonal(0, 1, 2).sum(1)[:, None, None] + 1e-30
+    gram, identity = gram / squares, torch.eye(side // count, device=matrix.device)
+    product = identity * squares.rsqrt()
+    for step in range(3):
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(identity, alpha=3.4445)
+        product = factor @ product
+        gram = factor @ gram @ factor if step < 2 else gram
+    return (strips @ product.mT if tall else product @ strips).movedim(0, tall).reshape(matrix.shape)
 
 
 # %% ../../nbs/training/optimizer.ipynb #4347dc6c
 def _slots(weights: list[Tensor], state: State, name: str) -> list[Tensor]:
-    for weight in weights:
-        if name not in state[weight]:
-            state[weight][name] = weight.new_zeros(()) if name == "steps" else torch.zeros_like(weight)
-    return [state[weight][name] for weight in weights]
+    slots = [state[weight] for weight in weights]
+    for weight, own in zip(weights, slots):
+        if name not in own:
+            own[name] = weight.new_zeros(()) if name == "steps" else torch.zeros_like(weight)
+    return [own[name] for own in slots]
 
 
 # %% ../../nbs/training/optimizer.ipynb #4f7f98fd
-def _muon(weights: list[Tensor], state: State, recipe: Recipe, lr: float, momentum: float, decay: float) -> None:
-    for weight, average in zip(weights, _slots(weights, state, "average")):
-        assert weight.grad is not None
-        ahead = weight.grad.lerp(average.lerp_(weight.grad, 1 - momentum), momentum)  # Nesterov
-        if not weight.is_contiguous():  # channels last; any order of the columns will do, so take the one in memory
-            weight, ahead = weight.movedim(1, -1), ahead.movedim(1, -1)
-        rows, ahead = weight.view(len(weight), -1), ahead.reshape(len(weight), -1)
-        direction = orthogonalized(ahead, getattr(torch, recipe.precision))
-        length = rows.norm().clamp_min(0.1) / (direction.norm() + 1e-20)
-        rows.mul_(1 - lr * decay).addcmul_(direction, length, value=-MUON_STEP * lr)
+def _move(average: Tensor, weight: Tensor, gradient: Tensor, numbers: Tensor) -> None:
+    momentum, news, kept, step = numbers
+    ahead = gradient.lerp(average.lerp_(gradient, news), momentum)  # Nesterov
+    if not weight.is_contiguous():  # channels last; any order of the columns will do, so take the one in memory
+        weight, ahead = weight.movedim(1, -1), ahead.movedim(1, -1)
+    rows, ahead = weight.view(len(weight), -1), ahead.reshape(len(weight), -1)
+    direction = orthogonalized(ahead)
+    length = step * rows.norm().clamp_min(0.1) / (direction.norm() + 1e-20)
+    rows.mul_(kept).addcmul_(direction, length, value=-1)
 
 
-# %% ../../nbs/training/optimizer.ipynb #146f8913
+# %% ../../nbs/training/optimizer.ipynb #8686ed8e
+def _muon(weights: list[Tensor], state: State, lr: float, momentum: float, decay: float) -> None:
+    gradients: list[Any] = [weight.grad for weight in weights]
+    # A tensor, since a replayed graph would keep a plain number as it was when recorded.
+    numbers = sent(torch.tensor([momentum, 1 - momentum, 1 - lr * decay, MUON_STEP * lr]), weights[0].device)
+    pairs = list(zip(_slots(weights, state, "average"), weights))
+    for_each(_move, pairs, gradients, numbers)
+
+
+# %% ../../nbs/training/optimizer.ipynb #fbb379b6
 def _standard(weights: list[Tensor], state: State, recipe: Recipe, lr: float, momentum: float, decay: float) -> None:
     gradients: list[Any] = [weight.grad for weight in weights]
     shared: dict[str, Any] = {"lr": lr, "weight_decay": decay, "maximize": False}
@@ -65,7 +83,7 @@ def _standard(weights: list[Tensor], state: State, recipe: Recipe, lr: float, mo
     adam(weights, gradients, averages, squares, [], steps, decoupled_weight_decay=recipe.optimizer != "adam", **shared)
 
 
-# %% ../../nbs/training/optimizer.ipynb #fbb379b6
+# %% ../../nbs/training/optimizer.ipynb #34ca6001
 @torch.no_grad()
 def update(
     weights: Iterable[Tensor], state: State, recipe: Recipe, lr: float, momentum: float, decay: float, head: bool
@@ -81,7 +99,8 @@ def update(
             matrices.append(weight)
         else:
             (decayed if recipe.decay_all or weight.ndim > 1 else others).append(weight)
-    _muon(matrices, state, recipe, lr, momentum, decay)
+    if matrices:
+        _muon(matrices, state, lr, momentum, decay)
     for group, own_decay in ((decayed, decay), (others, 0.0)):
         if group:
             _standard(group, state, recipe, lr, momentum, own_decay)

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .device import sent
+
 
 # %% ../../nbs/training/scenes.ipynb #025ff470
 def backgrounds(like: Tensor, rng: torch.Generator) -> Tensor:
@@ -17,7 +19,7 @@ def backgrounds(like: Tensor, rng: torch.Generator) -> Tensor:
     count, channels, height, width = like.shape
 
     def random(*shape: int) -> Tensor:
-        return torch.rand(count, *shape, generator=rng).to(like.device)
+        return sent(torch.rand(count, *shape, generator=rng), like.device)
 
     surface = random(1, 1, 1) + (random(channels, 1, 1) - 0.5) * random(1, 1, 1)
     for rows, columns, mode in (
@@ -39,10 +41,11 @@ def in_scenes(images: Tensor, share: float, rng: torch.Generator) -> Tensor:
     count, _, height, width = images.shape
 
     def between(low: float, high: float) -> Tensor:
-        return (low + (high - low) * torch.rand(count, 1, 1, generator=rng)).to(images.device)
+        return sent(low + (high - low) * torch.rand(count, 1, 1, generator=rng), images.device)
 
-    y, x = torch.meshgrid(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width), indexing="ij")
-    x, y = x.to(images.device), y.to(images.device)
+    y, x = torch.meshgrid(
+        [torch.linspace(-1, 1, side, device=images.device) for side in (height, width)], indexing="ij"
+    )
     scale, frame = between(0.4, 1.0), between(-0.2, 0.2).exp()
     angle = torch.where(between(0, 1) < 0.6, between(-math.pi, math.pi), between(-0.3, 0.3))
     across = (x - between(-0.8, 0.8) * (1 - scale)) * frame / scale

@@ -85,7 +85,7 @@ def load_run(run: Run | PathLike, model: str | nn.Module | None = None, data: An
         prepared = prepare(data, given, run.classes, run.trained_on())
         if new := prepared.images.classes[len(run.classes) :]:
             raise CardfastError(f"The run has no class {new[0]!r}. cardfast.train(data, start=run) adds classes.")
-    job = Job(recipe, network.to(recipe.device), Loss(recipe, prepared.images), history=run.history)
+    job = Job(recipe, network.placed(recipe.device), Loss(recipe, prepared.images), history=run.history)
     learn = Learner(block_of(prepared).dataloaders(None), job)
     learn.inherited = run.inherited if data is None else run.trained_on()
     return learn

@@ -101,7 +101,7 @@ class _Stored(Trained):
         keep_freed_memory()
         self.run, self.recipe, self.classes, self.history = run, run.recipe, run.classes, run.history
         self.portable, self.inherited, self._outputs = run.portable, run.inherited, {}
-        self.model, self.calibration = model_of(run, model).to(pick_device(device)), stored_calibration(run)
+        self.model, self.calibration = model_of(run, model).placed(pick_device(device)), stored_calibration(run)
 
     @cached_property
     def members(self) -> dict[str, list[Member]]:
