@@ -3,18 +3,13 @@
 usage: predicting.py RUN CARDS [FOLDER OF OTHER IMAGES]...
 """
 
-import re
-import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import numpy as np
 from sklearn.datasets import load_sample_images
-from timing import cardfast, python, show
+from timing import cardfast, python, serving, show
 
 from cardfast import Predictor
 
@@ -67,16 +62,7 @@ with tempfile.TemporaryDirectory() as scratch:
         show("not sure", kind=kind, images=len(answers), share=float(np.mean([not answer.sure for answer in answers])))
 
     uploads = [(folder / f"{number}.jpg").read_bytes()[: 999 if number % 10 == 0 else None] for number in range(1000)]
-    command = [sys.executable, "-m", "cardfast", "serve", str(model), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
-            with httpx.Client(trust_env=False) as client, ThreadPoolExecutor(16) as pool:
-                began = time.perf_counter()
-                replies = list(pool.map(lambda body: client.post(f"{url}/predict", content=body).json(), uploads))
-                seconds = time.perf_counter() - began
-        finally:
-            server.terminate()
+    replies, seconds = serving(uploads, "-m", "cardfast", "serve", model, "--port", 0)
     wrong = sum(
         reply.get("label", "") != own.label for reply, own in zip(replies, predictor.predict(uploads), strict=True)
     )

@@ -1,6 +1,6 @@
 """The defaults against stock fastai's `fine_tune(4)`, on a few images of each class. Run it on an idle machine.
 
-usage: small.py PEERS DATA IMAGES_OF_A_CLASS SEEDS
+usage: small.py PEERS DATA IMAGES_OF_A_CLASS SEEDS [OPTIONS OF train]...
 
 Both get the same folders: those images to train on, a fifth as many to validate on, and 50 of each class to test on.
 """
@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import python, show, trained
+from timing import show, stock, trained
 
-peers, data, each, seeds = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), *map(int, sys.argv[3:])
+peers, data, each, seeds = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), *map(int, sys.argv[3:5])
 with tempfile.TemporaryDirectory() as subset:
     for folder in sorted((data / "train").iterdir()):
         files = sorted(folder.iterdir())
@@ -22,8 +22,10 @@ with tempfile.TemporaryDirectory() as subset:
             (own := Path(subset, split, folder.name)).mkdir(parents=True)
             for file in chosen:
                 (own / file.name).write_bytes(file.read_bytes())
-    stock = python(peers / "stock_fastai.py", "cards", subset)
-    show(f"{data.name} {each}: stock fastai", seconds=stock.seconds, test=stock.json["test"])
+    theirs = stock(peers, "cards", subset)
+    show(f"{data.name} {each}: stock fastai", **theirs)
     for seed in range(seeds):
-        figures = trained(subset, "--seed", seed)
-        show(f"{data.name} {each}: cardfast, seed {seed}", **figures, whole_ratio=stock.seconds / figures["seconds"])
+        figures = trained(subset, "--seed", seed, *sys.argv[5:])
+        show(
+            f"{data.name} {each}: cardfast, seed {seed}", **figures, whole_ratio=theirs["seconds"] / figures["seconds"]
+        )

@@ -1,13 +1,19 @@
 """What the benchmarks share: whole processes, timed from outside."""
 
+import ast
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import httpx
 
 
 @dataclass
@@ -46,6 +52,27 @@ def trained(data: object, *options: object, cache: str | None = None) -> dict[st
     figures = {"seconds": done.seconds, "epoch_seconds": history[-1]["seconds"], "megabytes": done.megabytes}
     accuracies = [epoch["valid_accuracy"] for epoch in history]
     return figures | {"valid": accuracies[-1], "best_valid": max(accuracies), "test": done.json["test_accuracy"]}
+
+
+def stock(peers: Path, *arguments: object) -> dict[str, float]:
+    """The figures of stock fastai. An epoch is the last one, in the whole seconds of the table that fastai prints."""
+    done = python(peers / "stock_fastai.py", *arguments)
+    last = [line for line in done.output.splitlines() if line.startswith("[")][-1]
+    minutes, seconds = map(int, ast.literal_eval(last)[-1].split(":"))
+    return {"seconds": done.seconds, "epoch_seconds": 60 * minutes + seconds, "test": done.json["test"]}
+
+
+def serving(uploads: list[bytes], *arguments: object) -> tuple[list[Any], float]:
+    """Start a server, and time its replies to `uploads` from 16 clients."""
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stderr or [] if (found := re.search(r"http://\S+", line)))
+            with httpx.Client(trust_env=False) as client, ThreadPoolExecutor(16) as pool:
+                began = time.perf_counter()
+                replies = list(pool.map(lambda body: client.post(f"{url}/predict", content=body).json(), uploads))
+                return replies, time.perf_counter() - began
+        finally:
+            server.terminate()
 
 
 def show(work: str, **figures: Any) -> None:

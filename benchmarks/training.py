@@ -5,21 +5,13 @@ usage: training.py PEERS cards|mnist|cifar10 DATA
 PEERS is a folder with `tutorial_loop.py` and `stock_fastai.py`, described in docs/benchmarks.md.
 """
 
-import ast
 import json
 import sys
 from pathlib import Path
 
-from timing import python, show, trained
+from timing import python, show, stock, trained
 
 peers, task, data = Path(sys.argv[1]).resolve(), sys.argv[2], Path(sys.argv[3]).resolve()
-FINE_TUNE = f"""
-import cardfast
-learn = cardfast.learner(cardfast.dataloaders({str(data)!r}), "efficientnet_b0")
-with learn.no_bar():
-    learn.fine_tune(3)
-print(cardfast.evaluate(learn, "test").accuracy)
-"""
 
 
 def tutorial(epochs: int) -> tuple[float, float]:
@@ -31,14 +23,10 @@ def tutorial(epochs: int) -> tuple[float, float]:
     return done.seconds, epoch
 
 
-def stock_epoch() -> float:
-    """The last epoch's seconds, from the table that fastai prints."""
-    rows = [
-        line for line in python(peers / "stock_fastai.py", task, data, 2).output.splitlines() if line.startswith("[")
-    ]
-    minutes, seconds = map(int, ast.literal_eval(rows[-1])[-1].split(":"))
-    show("stock fastai", epoch_seconds=60 * minutes + seconds)
-    return 60 * minutes + seconds
+def stock_epoch(*model: str) -> float:
+    seconds = stock(peers, task, data, 2, *model)["epoch_seconds"]
+    show(" ".join(["stock fastai", *model]), epoch_seconds=seconds)
+    return seconds
 
 
 def ours(*options: object) -> None:
@@ -49,12 +37,14 @@ def ours(*options: object) -> None:
 
 whole, epoch = tutorial(2 if task == "cifar10" else 5)
 if task == "cards":
-    ours()
-    done = python("-c", FINE_TUNE)
-    show("learn.fine_tune", seconds=done.seconds, test=done.json)
-    ours("--fixed-stride", 0, "--epochs", 2)
-    ours("--recipe", "quick")
-    stock_epoch()
+    for options in ((), ("--recipe", "quick")):
+        for seed in range(3):
+            ours(*options, "--seed", seed)
+    for model in ("efficientnet_b0", "resnet18"):
+        theirs = stock_epoch(model)
+        epoch = theirs if model == "resnet18" else min(epoch, theirs)  # the tutorial's model is efficientnet_b0
+        ours("--model", model, "--epochs", 2)
+        ours("--model", model, "--epochs", 2, "--fixed-stride", 0)
 else:
     epoch = min(epoch, stock_epoch())
     for loop in ("fastai", "plain"):

@@ -23,6 +23,7 @@ AUGMENTATIONS: dict[str, Settings] = {
     "none": _STILL,
     "shift": _STILL | {"shift": 0.07},
     "affine": _AFFINE,
+    "slight": _STILL | {"shift": 0.025, "jitter": 0.15},
     "gentle": _STILL | {"shift": 0.025, "rotate": 4.0, "zoom": 0.04, "jitter": 0.15},
     "crop": _STILL | {"crop": 0.4},
     "flip": _STILL | {"flip": True},
@@ -83,6 +84,7 @@ class Recipe:
     optimizer: str = _setting("adamw", "how weights are updated", "sgd", "adam", "adamw", "muon")
     lr: float = _setting(1e-3, "peak learning rate of the last layer", low=1e-12)
     lr_mult: float = _setting(1.0, "how many times slower the other layers learn", low=1e-3)
+    probe: bool = _setting(False, "raise lr_mult and keep statistics if a pretrained model finds the images familiar")
     momentum: float = _setting(0.9, "SGD's and Muon's momentum, Adam's first beta", high=0.9999)
     beta2: float = _setting(0.999, "Adam's second beta", high=0.999999)
     eps: float = _setting(1e-8, "Adam's epsilon", low=1e-30)

@@ -1,8 +1,10 @@
+import mmap
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,6 +59,21 @@ def test_the_cache_is_bounded(shapes, own_cache, monkeypatch):
     for size in range(20, 26):
         read(shapes, size=size)
     assert 0 < sum(file.stat().st_size for file in own_cache()) <= 300_000
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_WILLNEED"), reason="needs madvise")
+def test_a_large_cache_is_read_ahead(shapes, own_cache, monkeypatch):
+    asked = []
+
+    class Mapping(mmap.mmap):
+        def madvise(self, kind, start, length):
+            super().madvise(kind, start, length)
+            asked.append(self[start : start + length])
+
+    monkeypatch.setattr(mmap, "mmap", Mapping)
+    monkeypatch.setattr(cache, "LARGE_BYTES", 0)
+    batch = read(shapes).take(np.array([74, 0, 31]))
+    assert len(asked) == 3 and all(part.endswith(image.tobytes()) for part, image in zip(asked, batch))
 
 
 def test_readers_share_a_cache(shapes, own_cache):

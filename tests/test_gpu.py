@@ -54,6 +54,9 @@ def test_hooks_and_callbacks_see_every_step(shapes, replays):
     learn.fine_tune(1, cbs=Twice())
     with learn.model.head.register_forward_hook(lambda *_: seen.append(1)):
         learn.fine_tune(1)
+    own_loss, learn.loss_func = learn.loss_func, torch.nn.CrossEntropyLoss()
+    learn.fine_tune(1)
+    learn.loss_func = own_loss
     assert not replays and len(seen) == len(learn.dls.train) + len(learn.dls.valid)
     learn.fit_one_cycle(1, cbs=EarlyStoppingCallback())
     assert replays

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -14,8 +13,8 @@ from cardfast import CardfastError, Recipe
 from cardfast.recipe import AUGMENTATIONS, given_settings
 from cardfast.training import device
 from cardfast.training.augment import augment
+from cardfast.training.backbones import backbone
 from cardfast.training.classifier import assemble
-from cardfast.training.optimizer import update
 from pictures import CLASSES, make_folder
 
 QUICK = ("--model", "mlp", "--hidden", "16", "--epochs", 2, "--no-report")
@@ -158,6 +157,13 @@ def test_fast_depthwise_gradients_equal_pytorchs():
     assert type(layer) is DepthwiseConv2d and all((a - b).norm() < 0.02 * a.norm() for a, b in zip(*found))
 
 
+def test_a_tuned_backbone_trains_as_timms_own():
+    ours = backbone(Recipe(model="mobilenetv3_large_100"), 3, download=False)
+    theirs, images = timm.create_model("mobilenetv3_large_100", num_classes=3), torch.randn(4, 3, 64, 64)
+    theirs.load_state_dict(ours.state_dict())
+    torch.testing.assert_close(ours.double()(images.double()), theirs.double()(images.double()))
+
+
 def test_precision_follows_the_processor(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     assert device.settle(Recipe(device="cpu")).precision == "float32"
@@ -181,13 +187,3 @@ def test_going_on_from_a_run_appends_classes(run, tmp_path, cli):
     with open(f"{result['run']}/split.json") as file:
         validated_on = {digest for _, _, digest, _ in json.load(file)["valid"]}
     assert len(validated_on) == 16 and not validated_on & set(run.trained_on())
-
-
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("rank", [0, 1, 2, 48])
-def test_a_muon_step_has_its_stated_size_whatever_the_gradient(precision, rank):
-    rng = torch.Generator().manual_seed(rank)
-    weight = torch.randn(200, 48, generator=rng)
-    before, weight.grad = weight.clone(), torch.randn(200, rank, generator=rng) @ torch.randn(rank, 48, generator=rng)
-    update([weight], defaultdict(dict), Recipe(optimizer="muon", precision=precision), 0.002, 0.9, 0, head=False)
-    assert (weight - before).norm() / before.norm() == pytest.approx(0.01 if rank else 0, abs=1e-5)

@@ -23,7 +23,7 @@ import numpy as np
 
 from ..errors import CardfastError, note, some
 from ..recipe import Recipe
-from .cache import cached_pixels
+from .cache import cached_pixels, read_ahead
 from .layout import SPLITS
 from .pixels import Preparation
 from .scan import Listing, class_matcher
@@ -51,6 +51,7 @@ class LabelledImages:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The pixels of `rows`: batch x height x width x channels."""
+        read_ahead(self.records, rows)
         return self.records["pixels"][rows]
 
     @property

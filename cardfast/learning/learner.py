@@ -160,7 +160,8 @@ class Learner(fastai.learner.Learner):
         first, self.n_iter = self.job.tally.steps if self.training else 0, len(dl)
         if isinstance(dl, CachedDL) and (self.training or team.size() > 1):
             dl = dl.batches(len(self.job.history), first, slice(team.rank(), None, team.size()))
-        replays = self.training and self.model is self.job.model and all(map(_leaves_the_step_alone, self.cbs))
+        as_made = self.model is self.job.model and self.loss_func is self.job.loss
+        replays = self.training and as_made and all(map(_leaves_the_step_alone, self.cbs))
         self.model = self.job.forward() if replays else self.model
         try:
             for number, batch in enumerate(dl, first):

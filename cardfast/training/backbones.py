@@ -8,6 +8,7 @@ import difflib
 from typing import Any
 
 import timm
+import torch.nn.functional as F
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 
@@ -18,13 +19,16 @@ from .depthwise import speed_up_depthwise
 
 # %% ../../nbs/training/backbones.ipynb #66499a95
 class _SqueezeExcite(SqueezeExcite):
-    """On a CPU, `mean` first copies a bfloat16 tensor to float32. `sum` does not."""
+    """On a CPU, `mean` copies a bfloat16 tensor to float32 and `sum` does not. On one pixel, `linear` is quicker."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
-        squeezed = x.sum((2, 3), keepdim=True) / (x.shape[2] * x.shape[3])
-        return x * self.gate(self.conv_expand(self.act1(self.conv_reduce(squeezed))))
+        squeezed = x.sum((2, 3)) / (x.shape[2] * x.shape[3])
+        reduced = self.act1(F.linear(squeezed, self.conv_reduce.weight.flatten(1), self.conv_reduce.bias))
+        return (
+            x * self.gate(F.linear(reduced, self.conv_expand.weight.flatten(1), self.conv_expand.bias))[..., None, None]
+        )
 
 
 # %% ../../nbs/training/backbones.ipynb #f253926a

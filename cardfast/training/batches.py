@@ -63,7 +63,7 @@ def load(images: LabelledImages, rows: np.ndarray, device: str | torch.device) -
     pixels = (
         sent(torch.from_numpy(images.take(rows)), device) if held is None else held[sent(torch.tensor(rows), device)]
     )
-    return as_floats(pixels.permute(0, 3, 1, 2)), sent(torch.from_numpy(images.labels[rows]), device)
+    return as_floats(pixels.permute(0, 3, 1, 2).contiguous()), sent(torch.from_numpy(images.labels[rows]), device)
 
 
 # %% ../../nbs/training/batches.ipynb #d9d86960

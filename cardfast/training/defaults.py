@@ -85,16 +85,12 @@ def _for_model(model: str, pretrained: bool, facts: Facts) -> Settings:
     photos = tuned | {"normalize": "model", "zero_head": True, "augment": "gentle", "lr": 2e-3}
     if not pretrained:
         return photos | {"epochs": _within(150_000 / count, 5, 30)}
-    photos |= {"fixed_stride": 8, "epochs": _within(21_000 / count, 3, 5)}
+    photos |= {"probe": True, "fixed_stride": 8, "epochs": _within(21_000 / count, 3, 5)}
     if model == BACKBONE:  # half as dear as most, which buys more pixels and one more stage that learns
         photos |= {"size": 160, "fixed_stride": 4}
     if count < 4000:
-        return photos | {
-            "keep_statistics": True,
-            "lr_mult": 5.0 if count < 1000 else 3.0,
-            "bs": 16 if count < 2000 else 32,
-        }
-    return photos
+        return photos | {"keep_statistics": True, "lr_mult": 4.0, "bs": 16 if count < 2000 else 32}
+    return photos | {"augment": "slight"}
 
 
 # %% ../../nbs/training/defaults.ipynb #9dc1a21c
@@ -108,6 +104,8 @@ def complete(given: Settings, facts: Facts) -> Recipe:
         defaults |= {"lr": 0.05, "weight_decay": 5e-4}
     elif given.get("optimizer") == "adam":
         defaults |= {"weight_decay": 0.0}
+    if given.keys() & {"lr_mult", "keep_statistics"}:
+        defaults |= {"probe": False}
     if given.get("overfit"):
         defaults |= {"augment": "none", "label_smoothing": 0.0, "weight_decay": 0.0, "epochs": 40, "bs": 16}
     return Recipe(**(AUGMENTATIONS[defaults.get("augment", "none")] | defaults | given | {"model": model}))

@@ -6,7 +6,7 @@ __all__ = ["Tally", "Watcher", "Job", "new_job"]
 # %% ../../nbs/training/job.ipynb #9d9f9c58
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from .defaults import is_custom
 from .device import keep_freed_memory, settle
 from .loss import Loss
 from .optimizer import State
+from .probe import paced
 from .replay import replayed
 from .run import Epoch
 
@@ -70,4 +71,7 @@ def new_job(recipe: Recipe, images: LabelledImages, module: nn.Module | None = N
     """A job at its first step."""
     keep_freed_memory()
     recipe = settle(recipe)
-    return Job(recipe, new_classifier(recipe, images, module, download), Loss(recipe, images))
+    model = new_classifier(recipe, images, module, download)
+    recipe = paced(recipe, model, images) if recipe.probe and download else replace(recipe, probe=False)
+    model.keep_statistics = recipe.keep_statistics
+    return Job(recipe, model, Loss(recipe, images))

@@ -140,7 +140,7 @@ _SIDE_BY_SIDE = WeakTensorKeyDictionary()
 
 # %% ../../nbs/training/replay.ipynb #e642eb94
 def for_each(work: Callable[..., None], kept: Sequence[Sequence[Tensor]], fresh: list[Tensor], shared: Tensor) -> None:
-    """`work(*row, own, shared)` for each row of `kept`, whose tensors last from call to call, and its one of `fresh`."""
+    """`work(*row, own, shared)` for each row of `kept`, whose tensors outlast the call, and its one of `fresh`."""
     if shared.is_cuda:
         owner, addresses = kept[0][0], [tensor.data_ptr() for row in kept for tensor in row]
         known, graph = _SIDE_BY_SIDE.get(owner, (None, None))

@@ -12,6 +12,13 @@ from torch import Tensor
 
 from .device import sent
 
+_PATTERNS = (  # rows, columns, and how they are stretched
+    *((side, side, "bilinear") for side in (3, 10, 40)),
+    (48, 2, "bilinear"),
+    (2, 48, "bilinear"),
+    (6, 6, "nearest"),
+)
+
 
 # %% ../../nbs/training/scenes.ipynb #025ff470
 def backgrounds(like: Tensor, rng: torch.Generator) -> Tensor:
@@ -21,18 +28,17 @@ def backgrounds(like: Tensor, rng: torch.Generator) -> Tensor:
     def random(*shape: int) -> Tensor:
         return sent(torch.rand(count, *shape, generator=rng), like.device)
 
-    surface = random(1, 1, 1) + (random(channels, 1, 1) - 0.5) * random(1, 1, 1)
-    for rows, columns, mode in (
-        (3, 3, "bilinear"),
-        (10, 10, "bilinear"),
-        (40, 40, "bilinear"),
-        (48, 2, "bilinear"),
-        (2, 48, "bilinear"),
-        (6, 6, "nearest"),
-    ):
-        pattern = random(1, rows, columns) - 0.5 + (random(channels, rows, columns) - 0.5) * random(1, 1, 1) ** 2
-        surface = surface + F.interpolate(pattern * random(1, 1, 1) ** 4, (height, width), mode=mode)
-    return surface.clamp(0, 1)
+    def surface() -> Tensor:
+        levels = random(1, 1, 1) + (random(channels, 1, 1) - 0.5) * random(1, 1, 1)
+        for rows, columns, mode in _PATTERNS:
+            pattern = random(1, rows, columns) - 0.5 + (random(channels, rows, columns) - 0.5) * random(1, 1, 1) ** 2
+            levels = levels + F.interpolate(pattern * random(1, 1, 1) ** 4, (height, width), mode=mode)
+        return levels.clamp(0, 1)
+
+    blobs = sent(torch.randn(count, 1, 7, 7, generator=rng), like.device) + 4 * random(1, 1, 1) - 2
+    edges = torch.sigmoid(F.interpolate(blobs, (height, width), mode="bicubic") * (1 + 29 * random(1, 1, 1)))
+    mixed = surface().lerp(surface(), edges)
+    return mixed.lerp(mixed.mean(1, keepdim=True), 2.5 * random(1, 1, 1) - 1.5).clamp(0, 1)
 
 
 # %% ../../nbs/training/scenes.ipynb #6a6813a1
@@ -46,11 +52,11 @@ def in_scenes(images: Tensor, share: float, rng: torch.Generator) -> Tensor:
     y, x = torch.meshgrid(
         [torch.linspace(-1, 1, side, device=images.device) for side in (height, width)], indexing="ij"
     )
-    scale, frame = between(0.4, 1.0), between(-0.2, 0.2).exp()
-    angle = torch.where(between(0, 1) < 0.6, between(-math.pi, math.pi), between(-0.3, 0.3))
+    scale, frame = between(0.33, 0.95), between(-0.25, 0.25).exp()
+    angle = torch.where(between(0, 1) < 0.8, between(-math.pi, math.pi), between(-0.3, 0.3))
     across = (x - between(-0.8, 0.8) * (1 - scale)) * frame / scale
     down = (y - between(-0.8, 0.8) * (1 - scale)) / frame / scale
-    depth = (1 + between(-0.18, 0.18) * across + between(-0.18, 0.18) * down).clamp_min(0.1)
+    depth = (1 + between(-0.14, 0.14) * across + between(-0.14, 0.14) * down).clamp_min(0.1)
     grid = torch.stack(
         [
             (angle.cos() * across - angle.sin() * down) / depth / between(0.62, 0.85),
@@ -58,10 +64,12 @@ def in_scenes(images: Tensor, share: float, rng: torch.Generator) -> Tensor:
         ],
         dim=-1,
     )
+    # A camera blurs what it shrinks, and sampling alone does not.
+    soft = images.lerp(F.avg_pool2d(images, 3, 1, 1, count_include_pad=False), (1.6 - 1.5 * scale).clamp(0, 1)[:, None])
     # The extra channel of ones becomes the picture's mask. Sampling pads with zeros, so the colours come masked too.
-    placed = F.grid_sample(torch.cat([images, torch.ones_like(images[:, :1])], 1), grid, align_corners=False)
+    placed = F.grid_sample(torch.cat([soft, torch.ones_like(images[:, :1])], 1), grid, align_corners=False)
     scenes = placed[:, :-1] + backgrounds(images, rng) * (1 - placed[:, -1:])
-    light = between(0.65, 1.05) + between(-0.2, 0.2) * x + between(-0.2, 0.2) * y
+    light = between(0.6, 1.05) + between(-0.2, 0.2) * x + between(-0.2, 0.2) * y
     shadow = 1 - between(-0.4, 0.4).clamp_min(0) * torch.sigmoid(
         between(-9, 9) * x + between(-9, 9) * y + between(-5, 5)
     )

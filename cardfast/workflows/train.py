@@ -30,6 +30,7 @@ _ARCHITECTURE = ("model", "pretrained", "hidden", "channels", "depth", "downsamp
 _ARCHITECTURE_AND_INPUT = (*_ARCHITECTURE, "relu_logits", "loss", "normalize", "size", "grey", "background")
 
 
+# %% ../../nbs/workflows/train.ipynb #d4082cb2
 def following(earlier: Run | None, given: Settings) -> Settings:
     """`given`, over the architecture and preprocessing of an `earlier` run. Its code has to be named again."""
     if not earlier:
@@ -38,7 +39,7 @@ def following(earlier: Run | None, given: Settings) -> Settings:
     return kept | ({"model": CUSTOM} if is_custom(earlier.recipe.model) else {}) | given
 
 
-# %% ../../nbs/workflows/train.ipynb #7c26257d
+# %% ../../nbs/workflows/train.ipynb #c2ce58c0
 @contextmanager
 def _importing_meanwhile(given: Settings) -> Iterator[None]:
     module = "cardfast.workflows.loops" if given.get("loop") == "plain" else "cardfast.learning.learner"
@@ -47,7 +48,7 @@ def _importing_meanwhile(given: Settings) -> Iterator[None]:
         yield
 
 
-# %% ../../nbs/workflows/train.ipynb #c2ce58c0
+# %% ../../nbs/workflows/train.ipynb #6a9f7ee5
 def train(
     data: Any,
     model: Any = None,
@@ -69,14 +70,16 @@ def train(
     with _importing_meanwhile(given):
         prepared = prepare(data, given, earlier.classes if earlier else (), inherited)
         describe(images := prepared.images)
+    recipe = prepared.recipe
+    del data, prepared  # the listing of a million files is half a gigabyte
 
     from cardfast.training import team
     from cardfast.training.checkpoint import save_checkpoint
     from cardfast.workflows.loops import first_job
     from cardfast.workflows.runs import begin_run
 
-    team.join(prepared.recipe)
-    job = first_job(prepared.recipe, images, module, earlier)
+    team.join(recipe)
+    job = first_job(recipe, images, module, earlier)
     if team.rank():
         return _follow(job, images)
     run = begin_run(out, job.recipe, images, inherited)
@@ -87,7 +90,7 @@ def train(
         return _train_to_end(run, job, images, report)
 
 
-# %% ../../nbs/workflows/train.ipynb #6a9f7ee5
+# %% ../../nbs/workflows/train.ipynb #2fc4b459
 def _follow(job: "Job", images: LabelledImages) -> Run:
     """The part of a process that trains along and writes nothing."""
     from cardfast.training import team
@@ -97,7 +100,7 @@ def _follow(job: "Job", images: LabelledImages) -> Run:
     return team.from_first(None)
 
 
-# %% ../../nbs/workflows/train.ipynb #2fc4b459
+# %% ../../nbs/workflows/train.ipynb #b76c7cd8
 def _train_to_end(run: Run, job: "Job", images: LabelledImages, report: bool) -> Run:
     from cardfast.training import team
     from cardfast.training.checkpoint import Checkpoints
@@ -120,7 +123,7 @@ def _train_to_end(run: Run, job: "Job", images: LabelledImages, report: bool) ->
     return run
 
 
-# %% ../../nbs/workflows/train.ipynb #b76c7cd8
+# %% ../../nbs/workflows/train.ipynb #ebb2d282
 def resume(run: Run | PathLike, model: Any = None, *, device: str | None = None, report: bool = True) -> Run:
     """Continue an interrupted run, to the same weights as if it had never stopped."""
     with open_run(run, finished=False).locked() if is_speaker() else nullcontext():

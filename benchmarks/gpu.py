@@ -1,0 +1,17 @@
+"""Training on a GPU against stock fastai, in one sitting. The tutorial loop uses no GPU.
+
+usage: gpu.py PEERS CARDS
+"""
+
+import sys
+from pathlib import Path
+
+from timing import show, stock, trained
+
+peers, cards = (Path(argument).resolve() for argument in sys.argv[1:])
+theirs = stock(peers, "cards", cards, 5)
+show("stock fastai", **theirs)
+for options in (("--model", "efficientnet_b0", "--fixed-stride", 0), ("--model", "efficientnet_b0"), ()):
+    ours = trained(cards, *options)
+    ratios = {f"{key}_ratio": theirs[key] / ours[key] for key in ("seconds", "epoch_seconds")}
+    show(" ".join(map(str, ["cardfast train", *options])), **ours, **ratios)

@@ -1,0 +1,60 @@
+"""Every feature through the command line and through Python. Run it on an idle machine.
+
+usage: width.py DATA [OPTION=NUMBER]...
+
+The command line's time is a whole process. Python's is the call alone, in one process that makes them all in turn, so
+each import counts once, for the first call that needs it. The options go to `train`.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import cardfast, python, serving, show
+
+data = Path(sys.argv[1]).resolve()
+options = {name: int(number) for name, number in (option.split("=") for option in sys.argv[2:])}
+flags = [f"--{name}={number}" for name, number in options.items()]
+uploads = [file.read_bytes() for file in sorted(data.rglob("*.jpg"))[:500]]
+CALLS = f"""
+import json, sys, time, cardfast
+from cardfast.data.scan import scan
+from cardfast.training.prepare import prepare
+data, seconds = sys.argv[1], {{}}
+for name, call in {{
+    "scan": lambda: scan(data),
+    "cold cache": lambda: prepare(data, {{}}),
+    "warm cache": lambda: prepare(data, {{}}),
+    "audit": lambda: cardfast.audit(data),
+    "train": lambda: cardfast.train(data, out="run", report=False, **{options}),
+    "eval": lambda: cardfast.evaluate("run"),
+    "report": lambda: cardfast.report("run"),
+    "export": lambda: cardfast.export("run", "model.onnx"),
+    "predict": lambda: cardfast.predict("model.onnx", data),
+}}.items():
+    began = time.perf_counter()
+    call()
+    seconds[name] = time.perf_counter() - began
+print(json.dumps(seconds))
+"""
+SERVE = "import sys, cardfast; cardfast.serve(sys.argv[1], port=0)"
+
+calls = python("-c", CALLS, data).json
+with tempfile.TemporaryDirectory() as scratch:
+    run, model = Path(scratch, "run"), Path(scratch, "model.onnx")
+    python(
+        "-c", "import sys; from cardfast.training.prepare import prepare; prepare(sys.argv[1], {})", data, cache=scratch
+    )
+    commands = {
+        "audit": [data],
+        "train": [data, "--out", run, "--no-report", *flags],
+        "eval": [run],
+        "report": [run],
+        "export": [run, "-o", model],
+        "predict": [model, data],
+    }
+    for name, seconds in calls.items():
+        whole = {"cli_seconds": cardfast(name, *commands[name], cache=scratch).seconds} if name in commands else {}
+        show(name, python_seconds=seconds, **whole)
+    servers = {"python": ["-c", SERVE, model], "cli": ["-m", "cardfast", "serve", model, "--port", 0]}
+    show("serve", **{f"{way}_seconds": serving(uploads, *command)[1] for way, command in servers.items()})
