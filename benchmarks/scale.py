@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from timing import cardfast, python, show
 
 SCAN = "import sys; from cardfast.data.scan import scan; scan(sys.argv[1])"
-CACHE = "import sys; from cardfast.training.prepare import prepare; prepare(sys.argv[1], {})"
+CACHE = "import sys; from cardfast.training.prepare import prepare; prepare(sys.argv[1], {'size': 128})"
 FIRST_PASS = """
 import sys, time
 from torch.utils.data import DataLoader

@@ -695,6 +695,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'cardfast/training/replay.py'),
                                           'cardfast.training.replay.for_each': ( 'training/replay.html#for_each',
                                                                                  'cardfast/training/replay.py'),
+                                          'cardfast.training.replay.is_hooked': ( 'training/replay.html#is_hooked',
+                                                                                  'cardfast/training/replay.py'),
                                           'cardfast.training.replay.replayed': ( 'training/replay.html#replayed',
                                                                                  'cardfast/training/replay.py')},
             'cardfast.training.run': { 'cardfast.training.run.Epoch': ('training/run.html#epoch', 'cardfast/training/run.py'),

@@ -162,6 +162,26 @@ def test_a_tuned_backbone_trains_as_timms_own():
     theirs, images = timm.create_model("mobilenetv3_large_100", num_classes=3), torch.randn(4, 3, 64, 64)
     theirs.load_state_dict(ours.state_dict())
     torch.testing.assert_close(ours.double()(images.double()), theirs.double()(images.double()))
+    layers, called = [layer for layer in ours.modules() if isinstance(layer, nn.Conv2d)], []
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, *_: called.append(layer))
+    ours(images.double())
+    assert called == layers
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "channels_last"),
+    [
+        ("cnn", "cuda", True),
+        ("mlp", "cpu", False),
+        ("efficientnet_b0", "cpu", True),
+        ("efficientnet_b0", "cuda", False),
+    ],
+)
+def test_the_layout_follows_the_model_and_the_device(name, where, channels_last, monkeypatch):
+    model = assemble(Recipe(model=name), (3, 32, 32), 2)
+    monkeypatch.setattr(model, "to", lambda _, memory_format: memory_format)
+    assert (model.placed(where) == torch.channels_last) == channels_last
 
 
 def test_precision_follows_the_processor(monkeypatch):

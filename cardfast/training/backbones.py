@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..errors import CardfastError, cause
 from ..recipe import Recipe
 from .depthwise import speed_up_depthwise
+from .replay import is_hooked
 
 
 # %% ../../nbs/training/backbones.ipynb #66499a95
@@ -22,7 +23,9 @@ class _SqueezeExcite(SqueezeExcite):
     """On a CPU, `mean` copies a bfloat16 tensor to float32 and `sum` does not. On one pixel, `linear` is quicker."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        # The layers' own `forward` is passed by below, so any that a user has hooked or replaced rules that out.
+        layers = self.conv_reduce, self.conv_expand
+        if not self.training or any(type(own) is not nn.Conv2d or is_hooked(own) for own in layers):
             return super().forward(x)
         squeezed = x.sum((2, 3)) / (x.shape[2] * x.shape[3])
         reduced = self.act1(F.linear(squeezed, self.conv_reduce.weight.flatten(1), self.conv_reduce.bias))

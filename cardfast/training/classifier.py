@@ -62,7 +62,8 @@ class Classifier(nn.Module):
     def placed(self, device: str | torch.device) -> Self:
         """Move to `device`, in the memory layout that is quickest there."""
         # cuDNN compiles a kernel for each shape of a channels-last depthwise layer, which takes longer than most runs.
-        compiles = str(device).startswith("cuda") and any(getattr(layer, "groups", 1) != 1 for layer in self.modules())
+        grouped = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in self.modules())
+        compiles = grouped and str(device).startswith("cuda")
         self.layout = "channels_last" if self.any_layout and not compiles else "contiguous_format"
         return self.to(device, memory_format=getattr(torch, self.layout))  # type: ignore[call-overload]
 

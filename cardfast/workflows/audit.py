@@ -21,6 +21,7 @@ from ..results.calibration import softmax
 from ..training.defaults import complete, glance
 
 MOST_SUSPECTS = 50
+_LARGEST = 128  # pixels a side, at which the thresholds for twins were set
 
 
 # %% ../../nbs/workflows/audit.ipynb #3591244f
@@ -180,10 +181,11 @@ def _suspects(result: Any, images: LabelledImages) -> list[Suspect]:
 def audit(data: PathLike, run: Any = None, *, model: Any = None, **columns: Any) -> Audit:
     """Find unreadable files, duplicates, leaks and conflicts in `data`. With a run, rank wrong labels too."""
     listing = scan(data, Recipe(**given_settings(**columns)))
-    # The pixels that a default run would use, so that it finds them in the cache.
-    images = read_images(listing, preparation_of(complete({}, facts := glance(listing))))
+    facts = glance(listing)
+    given = {"size": min(complete({}, facts).size, _LARGEST)}  # small images share the cache with a default run
+    images = read_images(listing, preparation_of(complete(given, facts)))
     if facts.grey and images.records["colour"].any():
-        images = read_images(listing, preparation_of(complete({}, replace(facts, grey=False))))
+        images = read_images(listing, preparation_of(complete(given, replace(facts, grey=False))))
     found = Audit(images, _pairs(images))
     if run is not None:
         from cardfast.workflows.recorded import check_portable
