@@ -25,10 +25,9 @@ class _Convolve(torch.autograd.Function):
         gradient, width = gradients[0].contiguous(memory_format=torch.channels_last), weight.shape[-1]
         pad = width // 2
 
-        def native(gradient: Tensor, inputs: Tensor, weight: Tensor, stride: int, pad: int, which: int) -> Tensor:
-            geometry = [stride] * 2, [pad] * 2, [1, 1], False, [0, 0], len(weight)
-            wanted = [which == 0, which == 1, False]
-            return torch.ops.aten.convolution_backward(gradient, inputs, weight, None, *geometry, wanted)[which]
+        def of_strip(window: Tensor, strip: Tensor) -> Tensor:
+            geometry, only_the_weight = ([stride] * 2, [0, 0], [1, 1], False, [0, 0], len(strip)), [False, True, False]
+            return torch.ops.aten.convolution_backward(gradient, window, strip, None, *geometry, only_the_weight)[1]
 
         of_inputs = of_weight = None
         if context.needs_input_grad[0]:
@@ -42,7 +41,7 @@ class _Convolve(torch.autograd.Function):
             while done < width:
                 first = min(done, width - 3)  # the last strip may overlap the one before
                 window = F.pad(inputs, (pad - first, first + 2 - pad, pad, pad))
-                strips.append(native(gradient, window, narrow, stride, 0, which=1)[..., done - first :])
+                strips.append(of_strip(window, narrow)[..., done - first :])
                 done = first + 3
             of_weight = torch.cat(strips, -1)
         return of_inputs, of_weight, None
