@@ -1,6 +1,6 @@
-"""Put each validation card in photo-like scenes, to score the `photo` recipe on.
+"""Put each card of a split in two photo-like scenes, to score the `photo` recipe on.
 
-usage: photos.py CARDS BACKGROUNDS OUT
+usage: photos.py SPLIT_FOLDER BACKGROUNDS OUT SEED
 
 It shares nothing with the training augmentation: real photos as backgrounds, a pinhole camera, a frame that is not
 square, rounded corners, a cast shadow, blur, sensor noise and JPEG. Then: cardfast eval RUN OUT
@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from scipy.spatial.transform import Rotation
 
-cards, out = Path(sys.argv[1]), Path(sys.argv[3])
+cards, out, seed = Path(sys.argv[1]), Path(sys.argv[3]), int(sys.argv[4])
 backgrounds = [Image.open(path).convert("RGB") for path in sorted(Path(sys.argv[2]).iterdir())]
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(seed)
 CARD = (250, 350)
 CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * CARD
 
@@ -57,7 +57,7 @@ def photograph(card: Image.Image) -> Image.Image:
     return Image.fromarray((levels + rng.normal(0, 3, levels.shape)).clip(0, 255).astype(np.uint8))
 
 
-for path in sorted(cards.glob("valid/*/*.jpg")):
+for path in sorted(cards.glob("*/*.jpg")):
     (folder := out / path.parent.name).mkdir(parents=True, exist_ok=True)
     for number in range(2):
-        photograph(Image.open(path)).save(folder / f"{path.stem}-{number}.jpg", quality=75)
+        photograph(Image.open(path)).save(folder / f"{path.stem}-{seed}-{number}.jpg", quality=75)

@@ -32,7 +32,7 @@ def test_the_cache_follows_any_edits(edits):
                 file.write_bytes(encoded(picture(kind), "BMP"))  # always the same size
                 os.utime(file, (moment, moment))
             stamps = tree.contents().files
-            records, _ = cache.cached_pixels(tree, sorted(stamps), stamps, preparation)
+            records, _ = cache.cached_pixels(cache.Files.of(tree, sorted(stamps), stamps), preparation)
             assert records["pixels"].tolist() == [
                 to_pixels(tree.root / n, preparation).tolist() for n in sorted(stamps)
             ]

@@ -15,7 +15,7 @@ __all__ = [
 ]
 
 # %% ../../nbs/data/images.ipynb #5a04af0f
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -25,9 +25,10 @@ from ..errors import CardfastError, note, some
 from ..recipe import Recipe
 from .cache import cached_pixels, read_ahead
 from .layout import SPLITS
+from .names import Names, places
 from .pixels import Preparation
 from .scan import Listing, class_matcher
-from .split import hold_out
+from .split import conflicting, hold_out
 from .tree import Skipped, Tree
 
 MAX_UNREADABLE_SHARE = 0.2
@@ -43,7 +44,7 @@ class LabelledImages:
     tree: Tree | None
     preparation: Preparation
     classes: list[str]
-    names: list[str]
+    names: Names
     labels: np.ndarray
     splits: dict[str, np.ndarray]
     records: np.ndarray
@@ -78,22 +79,22 @@ def preparation_of(recipe: Recipe) -> Preparation:
 # %% ../../nbs/data/images.ipynb #5e9aa156
 def read_images(listing: Listing, preparation: Preparation) -> LabelledImages:
     """Decode a listing. Its splits are the data's own, and images with no split count as `train`."""
-    names = [entry.name for entry in listing.entries]
-    records, unreadable = cached_pixels(listing.tree, names, listing.stamps, preparation)
-    entries = [entry for entry in listing.entries if entry.name not in unreadable]
-    classes = sorted({entry.label for entry in entries})
-    index = {name: label for label, name in enumerate(classes)}
-    sides = np.array([SPLITS.index(entry.split or "train") for entry in entries])
+    files = listing.files
+    records, unreadable = cached_pixels(files, preparation)
+    readable = np.ones(len(files.names), bool)
+    readable[list(unreadable)] = False
+    labels, new_row = listing.labels[readable], np.cumsum(readable) - 1
+    present = np.unique(labels)
     return LabelledImages(
         listing.source,
-        listing.tree,
+        files.tree,
         preparation,
-        classes,
-        [entry.name for entry in entries],
-        np.array([index[entry.label] for entry in entries], np.int64),
-        {split: rows for side, split in enumerate(SPLITS) if len(rows := np.flatnonzero(sides == side))},
+        [listing.classes[label] for label in present],
+        files.names.take(readable) if unreadable else files.names,
+        np.searchsorted(present, labels),
+        {split: new_row[kept] for split, rows in listing.splits.items() if len(kept := rows[readable[rows]])},
         records,
-        listing.skipped + [Skipped(*failure) for failure in unreadable.items()],
+        listing.skipped + [Skipped(files.names[row], reason) for row, reason in unreadable.items()],
     )
 
 
@@ -101,9 +102,9 @@ def read_images(listing: Listing, preparation: Preparation) -> LabelledImages:
 def check_readable(images: LabelledImages, listing: Listing) -> None:
     """Stop if so much is unreadable that the rest may not stand for the data."""
     failures = images.skipped[len(listing.skipped) :]
-    if len(failures) > MAX_UNREADABLE_SHARE * len(listing.entries):
+    if len(failures) > MAX_UNREADABLE_SHARE * len(listing.labels):
         raise CardfastError(
-            f"{len(failures):,} of {len(listing.entries):,} images in {listing.source} are unreadable, more than "
+            f"{len(failures):,} of {len(listing.labels):,} images in {listing.source} are unreadable, more than "
             f"{MAX_UNREADABLE_SHARE:.0%}; {failures[0].path}: {failures[0].reason}. `cardfast audit` lists them."
         )
 
@@ -149,9 +150,9 @@ def for_training(
         splits["valid"] = images.rows("test")
     elif "valid" not in splits:
         digests, looks = images.records["digest"][train], images.records["look"][train]
-        barred = np.isin(digests, np.array(trained_on, np.uint64))
+        barred = places(digests, np.array(trained_on, np.uint64)) >= 0
         if "test" in splits:  # a copy of a test image must not steer early stopping or calibration
-            barred |= np.isin(looks, images.records["look"][splits["test"]])
+            barred |= places(looks, images.records["look"][splits["test"]]) >= 0
         held = hold_out(images.labels[train], digests, looks, recipe.valid_share, recipe.seed, barred)
         if not held.any():
             raise CardfastError(f"{images.source} has too few different images to validate on. Add more to a class.")
@@ -177,11 +178,10 @@ def describe(images: LabelledImages) -> None:
     note(f"{images.source}: {images!r}")
     note_skipped(images.skipped)
     train, looks = images.splits["train"], images.records["look"]
-    held = np.setdiff1d(np.concatenate(list(images.splits.values())), train)
-    leaks = int(np.isin(looks[held], looks[train]).sum())
-    rows = np.concatenate([train, held])
-    labels_of = Counter(look for look, _ in set(zip(looks[rows].tolist(), images.labels[rows].tolist())))
-    conflicts = sum(count > 1 for count in labels_of.values())
+    rows = np.concatenate(list(images.splits.values()))
+    held = rows[~np.isin(rows, train)]
+    leaks = int((places(looks[held], looks[train]) >= 0).sum())
+    conflicts = len(conflicting(looks[rows], images.labels[rows]))
     if leaks or conflicts:
         note(
             f"Exact copies: {leaks:,} held-out images are also in train, and {conflicts:,} pictures have more than "

@@ -7,6 +7,7 @@ __all__ = ["SPLITS", "Entry", "clean", "folded", "split_named", "from_folders"]
 import re
 import unicodedata
 from collections import defaultdict
+from itertools import repeat
 from typing import NamedTuple
 
 from ..errors import CardfastError, some
@@ -49,17 +50,19 @@ def split_named(name: str, loosely: bool = False) -> str:
 
 # %% ../../nbs/data/layout.ipynb #7180ddd3
 def _by_top_folder(names: list[str], prefix: str) -> dict[str, list[str]]:
-    """The rest of each name below `prefix`, by its first folder. Loose files are under the empty string."""
+    """`names` by their first folder below `prefix`. Loose files are under the empty string."""
     groups = defaultdict(list)
     for name in names:
-        top, slash, rest = name[len(prefix) :].partition("/")
-        groups[top if slash else ""].append(rest if slash else top)
+        top, slash, _ = name[len(prefix) :].partition("/")
+        groups[top if slash else ""].append(name)
     return groups
 
 
 # %% ../../nbs/data/layout.ipynb #78115d8a
-def _nested(names: list[str]) -> bool:
-    return 2 * sum("/" in name for name in names) > len(names)
+def _nested(names: list[str], prefix: str) -> bool:
+    """Whether most of `names` lie at least two folders below `prefix`."""
+    depth = prefix.count("/") + 1
+    return 2 * sum(name.count("/") > depth for name in names) > len(names)
 
 
 # %% ../../nbs/data/layout.ipynb #dfb87a30
@@ -67,37 +70,37 @@ def _unwrap(names: list[str], contents: Contents, skipped: list[Skipped]) -> tup
     prefix, files = "", contents.files
     while True:
         tops = _by_top_folder(names, prefix)
-        skipped += [Skipped(prefix + name, "not inside a class folder") for name in tops.pop("", [])]
+        skipped += [Skipped(name, "not inside a class folder") for name in tops.pop("", [])]
         for top, inner in list(tops.items()):
-            twins = ((files.get(prefix + name), files[f"{prefix}{top}/{name}"]) for name in inner)
-            if _nested(inner) and all(outer and outer.size == own.size for outer, own in twins):
+            twins = ((files.get(prefix + name.removeprefix(f"{prefix}{top}/")), files[name]) for name in inner)
+            if _nested(inner, prefix) and all(outer and outer.size == own.size for outer, own in twins):
                 skipped.append(Skipped(prefix + top, "a second copy of the data"))
                 del tops[top]
         if len(tops) != 1:
             return prefix, tops
-        [(top, inner)] = tops.items()
-        if split_named(top) or not _nested(inner):
+        [(top, names)] = tops.items()
+        if split_named(top) or not _nested(names, prefix):
             return prefix, tops
         prefix += top + "/"
-        names = [prefix + name for name in inner]
 
 
 # %% ../../nbs/data/layout.ipynb #6ba971f5
-def _split_folders(tops: dict[str, list[str]]) -> dict[str, str]:
+def _split_folders(tops: dict[str, list[str]], prefix: str) -> dict[str, str]:
+    nested = {top for top, inner in tops.items() if _nested(inner, prefix)}
     loose = {top: split for top in tops if (split := split_named(top, loosely=True))}
     trains = [top for top, split in loose.items() if split == "train"]
-    if len(set(loose.values())) > 1 and any(_nested(tops[top]) for top in trains):
+    if len(set(loose.values())) > 1 and nested.intersection(trains):
         return loose
     exact = {top: split for top in tops if (split := split_named(top))}
     if len(exact) == len(tops):
         return exact
-    if unclear := [top for top, split in exact.items() if split == "train" and _nested(tops[top])]:
+    if unclear := [top for top, split in exact.items() if split == "train" and top in nested]:
         raise CardfastError(
             f"Cannot tell whether {unclear[0]} is a split or a class, beside {some(sorted(set(tops) - set(exact)))}. "
             "Give that folder itself as the data, or rename the folders to train, valid and test."
         )
     # Beside class folders, `valid` with images of its own is the class that goes with `invalid`.
-    return {top: split for top, split in exact.items() if split == "test" or (split == "valid" and _nested(tops[top]))}
+    return {top: split for top, split in exact.items() if split == "test" or (split == "valid" and top in nested)}
 
 
 # %% ../../nbs/data/layout.ipynb #7b53363d
@@ -105,21 +108,20 @@ def from_folders(names: list[str], contents: Contents) -> tuple[list[Entry], lis
     """Label each of the images `names` by its class folder, and say what was left out."""
     skipped: list[Skipped] = []
     prefix, tops = _unwrap(names, contents, skipped)
-    splits = _split_folders(tops)
-    entries = []
+    splits = _split_folders(tops, prefix)
+    entries: list[Entry] = []
     for top, inner in sorted(tops.items()):
         if top in splits:
-            for label, rest in _by_top_folder(inner, "").items():
-                if label:
-                    entries += [Entry(f"{prefix}{top}/{label}/{name}", clean(label), splits[top]) for name in rest]
+            for folder, own in _by_top_folder(inner, f"{prefix}{top}/").items():
+                if folder:
+                    entries += map(Entry, own, repeat(clean(folder)), repeat(splits[top]))
                 else:
-                    skipped += [Skipped(f"{prefix}{top}/{name}", "not inside a class folder") for name in rest]
+                    skipped += [Skipped(name, "not inside a class folder") for name in own]
         elif "train" in splits.values():
             skipped.append(Skipped(prefix + top, f"{len(inner):,} images outside the train, valid and test folders"))
         else:  # a class, which may hold splits of its own: cat/train, cat/test
-            for folder, rest in _by_top_folder(inner, "").items():
-                start, split = f"{prefix}{top}/{folder}".rstrip("/"), split_named(folder)
-                entries += [Entry(f"{start}/{name}", clean(top), split) for name in rest]
+            for folder, own in _by_top_folder(inner, f"{prefix}{top}/").items():
+                entries += map(Entry, own, repeat(clean(top)), repeat(split_named(folder)))
 
     parents = {prefix + top for top in splits} or {prefix.rstrip("/")}
     used = {"/".join(name.split("/")[: prefix.count("/") + 1 + bool(splits)]) for name in names}

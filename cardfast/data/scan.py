@@ -7,30 +7,42 @@ __all__ = ["Listing", "class_matcher", "locate", "tree_of", "scan"]
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from ..errors import CardfastError, some
 from ..files import PathLike
 from ..recipe import Recipe
 from .builtin import BUILT_IN, built_in
-from .layout import Entry, folded, from_folders
-from .pixels import image_names
+from .cache import Files
+from .layout import SPLITS, Entry, folded, from_folders
+from .pixels import SUFFIXES, image_names
 from .table import TABLE_SUFFIXES, from_table
-from .tree import Skipped, Stamp, Tree, is_archive, open_tree
+from .tree import Contents, Skipped, Tree, is_archive, open_tree
 
 
 # %% ../../nbs/data/scan.ipynb #dbc3d0b4
-@dataclass
+@dataclass(eq=False)
 class Listing:
     """The labelled files of a dataset, sorted by name."""
 
     source: str
-    tree: Tree
-    entries: list[Entry]
-    stamps: dict[str, Stamp]
+    files: Files
+    classes: list[str]
+    labels: np.ndarray
+    splits: dict[str, np.ndarray]  # the rows of each; where the data does not say, all are `train`
+    says_splits: bool
     skipped: list[Skipped]
+
+    def only(self, split: str, called: str) -> "Listing":
+        """The files of one split, under the name `called`."""
+        rows = self.splits[split]
+        return replace(
+            self, files=self.files.take(rows), labels=self.labels[rows], splits={called: np.arange(len(rows))}
+        )
 
 
 # %% ../../nbs/data/scan.ipynb #52da34b6
@@ -43,7 +55,8 @@ def class_matcher(classes: Iterable[str]) -> Callable[[str], str]:
 
 
 # %% ../../nbs/data/scan.ipynb #7f6ca746
-def _one_spelling(entries: list[Entry], from_table: bool) -> list[Entry]:
+def _one_spelling(entries: list[Entry], from_table: bool) -> dict[str, str]:
+    """The class that each label means."""
     counts = Counter(entry.label for entry in entries if entry.split in ("", "train"))
     if from_table:  # a typed `Cat` among `cat` is a slip; single letters and signs are classes of their own
         usual = {
@@ -52,10 +65,7 @@ def _one_spelling(entries: list[Entry], from_table: bool) -> list[Entry]:
         }
         counts = Counter(usual.values())
     match = class_matcher(counts)
-    names = {label: match(label) for label in {entry.label for entry in entries}}
-    return sorted(
-        entry if names[entry.label] == entry.label else entry._replace(label=names[entry.label]) for entry in entries
-    )
+    return {label: match(label) for label in {entry.label for entry in entries}}
 
 
 # %% ../../nbs/data/scan.ipynb #2f750385
@@ -82,11 +92,10 @@ def tree_of(source: str) -> tuple[Tree, str]:
 
 
 # %% ../../nbs/data/scan.ipynb #1bf49bf5
-def scan(data: PathLike, recipe: Recipe | None = None) -> Listing:
-    """Find the labelled images in a folder, an archive, a label table or a built-in dataset."""
-    source, recipe = locate(data), recipe or Recipe()
-    tree, table = tree_of(source)
-    contents = tree.contents()
+def _labelled(
+    data: PathLike, tree: Tree, table: str, contents: Contents, recipe: Recipe
+) -> tuple[list[Entry], list[Skipped], bool]:
+    """The labelled images, what was left out, and whether a table said so."""
     names = image_names(tree, contents)
     if not names and not table:
         raise CardfastError(f"There are no images in {data}.")
@@ -103,13 +112,32 @@ def scan(data: PathLike, recipe: Recipe | None = None) -> Listing:
         entries, skipped = from_table(tree, table, names, contents, recipe)
     else:
         folders = {entry.name.rpartition("/")[0] for entry in entries}
-        others = sorted(contents.files.keys() - set(names))
+        others = sorted({name for name in contents.files if not name.lower().endswith(SUFFIXES)}.difference(names))
         skipped += [Skipped(name, "not an image") for name in others if name.rpartition("/")[0] in folders]
     if not entries:
         why = f" {skipped[0].path}: {skipped[0].reason}." if table and skipped else ""
         raise CardfastError(
             f"The images in {data} have no labels.{why} Put each class in a folder of its own, or give a label table."
         )
+    return entries, skipped, bool(table)
+
+
+# %% ../../nbs/data/scan.ipynb #8e66de63
+def scan(data: PathLike, recipe: Recipe | None = None) -> Listing:
+    """Find the labelled images in a folder, an archive, a label table or a built-in dataset."""
+    tree, table = tree_of(source := locate(data))
+    contents = tree.contents()
+    entries, skipped, typed = _labelled(data, tree, table, contents, recipe or Recipe())
+    entries.sort()
+    meant = _one_spelling(entries, typed)
+    index = {name: label for label, name in enumerate(sorted(set(meant.values())))}
+    sides = np.fromiter((SPLITS.index(entry.split or "train") for entry in entries), np.int8)
     return Listing(
-        source, tree, _one_spelling(entries, bool(table)), contents.files, sorted(contents.skipped) + skipped
+        source,
+        Files.of(tree, [entry.name for entry in entries], contents.files),
+        list(index),
+        np.fromiter((index[meant[entry.label]] for entry in entries), np.int64),
+        {split: rows for side, split in enumerate(SPLITS) if len(rows := np.flatnonzero(sides == side))},
+        any(entry.split for entry in entries),
+        sorted(contents.skipped) + skipped,
     )

@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
+from functools import cached_property
 from itertools import islice
 
 from ..errors import CardfastError, some
@@ -98,15 +99,21 @@ def _splits(header: list[str], rows: list[list[str]], recipe: Recipe, table: str
 # %% ../../nbs/data/table.ipynb #8db5b7c4
 class _Finder:
     def __init__(self, tree: Tree, folder: str, names: list[str], contents: Contents) -> None:
-        self.tree, self.folder, self.contents = tree, folder, contents
-        self.by_ending: dict[str, list[str]] = defaultdict(list)
-        self.by_whole: dict[str, list[str]] = defaultdict(list)
-        for name in names:
+        self.tree, self.folder, self.names, self.contents = tree, folder, names, contents
+
+    @cached_property
+    def by_ending(self) -> dict[str, list[str]]:
+        """The files that each loose spelling could mean. It is large, and a table of exact paths never needs it."""
+        index = defaultdict(list)
+        for name in self.names:
             for form in {folded(name), posixpath.splitext(folded(name))[0]}:
-                self.by_whole[form].append(name)
                 parts = form.split("/")
                 for start in range(len(parts)):
-                    self.by_ending["/".join(parts[start:])].append(name)
+                    index["/".join(parts[start:])].append(name)
+        return index
+
+    def whole(self, parts: list[str]) -> list[str]:
+        return [name for name in self.by_ending.get("/".join(parts), []) if name.count("/") == len(parts) - 1]
 
     def find(self, cell: str, label: str, split: str) -> list[str]:
         path = posixpath.normpath(cell.replace("\\", "/"))
@@ -118,7 +125,7 @@ class _Finder:
             self.contents.files.setdefault(name, file_stamp(os.stat(outside)))
             return [name]
         parts = folded(path).split("/")
-        endings = (self.by_whole.get("/".join(parts[start:])) for start in range(len(parts)))
+        endings = (self.whole(parts[start:]) for start in range(len(parts)))
         found = self.by_ending.get(folded(path)) or next(filter(None, endings), [])
         if len(found) > 1:
             found = [name for name in found if folded(label) in folded(name).split("/")[:-1]] or found
@@ -141,8 +148,8 @@ def from_table(
     if broken := [row for row in rows if any(row[len(header) :]) or "\n" in row[file_at] + row[label_at]]:
         raise CardfastError(f"{table}: the row of {broken[0][file_at][:80]} does not fit the header. Check its quotes.")
     finder = _Finder(tree, posixpath.dirname(table), names, contents)
-    claims: dict[str, set[Entry]] = defaultdict(set)
-    skipped = []
+    claims: dict[str, Entry] = {}
+    skipped, disputed = [], set()
     for row, split in zip(rows, _splits(header, rows, recipe, table, {file_at, label_at})):
         cell, label = row[file_at], " ".join(row[label_at].strip("\0\u200b\ufeff").split())  # as pasted from elsewhere
         found = finder.find(cell, label, split) if cell else []
@@ -154,8 +161,10 @@ def from_table(
             skipped.append(Skipped(found[0], f"has no {'split' if label else 'label'} in {table}"))
         else:
             implied = _folder_split(found[0])
-            claims[found[0]].add(Entry(found[0], label, split or ("" if implied == folded(label) else implied)))
-    named = {skip.path for skip in skipped} | set(claims)
-    skipped += [Skipped(name, f"not listed in {table}") for name in names if name not in named]
-    skipped += [Skipped(name, f"has rows in {table} that disagree") for name, own in claims.items() if len(own) > 1]
-    return [own.pop() for own in claims.values() if len(own) == 1], skipped
+            entry = Entry(found[0], label, split or ("" if implied == folded(label) else implied))
+            if claims.setdefault(entry.name, entry) != entry:
+                disputed.add(entry.name)
+    named = {skip.path for skip in skipped}
+    skipped += [Skipped(name, f"not listed in {table}") for name in names if name not in claims and name not in named]
+    skipped += [Skipped(name, f"has rows in {table} that disagree") for name in claims if name in disputed]
+    return [entry for entry in claims.values() if entry.name not in disputed], skipped

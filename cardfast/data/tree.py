@@ -25,7 +25,8 @@ import tarfile
 import threading
 import zipfile
 import zlib
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -103,16 +104,20 @@ class Tree:
                 found.files[name] = Stamp(member.file_size, member.CRC)
         return found
 
-    def open(self, name: str) -> IO[bytes]:
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
         """One file, to read."""
-        if not self.zipped:
-            return open(os.path.join(self.root, name), "rb")
-        archive, members = self._zip()
-        return archive.open(members[name])
+        if self.zipped:
+            archive, members = self._zip()
+            with _ONE_READER, archive.open(members[name]) as member:
+                yield member
+        else:
+            with open(os.path.join(self.root, name), "rb") as file:
+                yield file
 
     def read(self, name: str) -> bytes:
         """The bytes of one file."""
-        with _ONE_READER if self.zipped else nullcontext(), self.open(name) as file:
+        with self.open(name) as file:
             size = self._zip()[1][name].file_size if self.zipped else os.fstat(file.fileno()).st_size
             if size > MAX_FILE_BYTES:
                 raise CardfastError(f"larger than the limit of {MAX_FILE_BYTES >> 20:,} MiB a file")
@@ -134,7 +139,8 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...], found: Contents) -> 
     except OSError as error:
         found.skipped.append(Skipped(prefix.rstrip("/") or folder, f"cannot be listed: {error.strerror}"))
         return
-    for entry in entries:
+    while entries:
+        entry = entries.pop()  # and so let go of it, since it keeps its whole status once asked
         name = prefix + entry.name
         try:
             status = entry.stat()

@@ -20,7 +20,7 @@ from ..training.augment import augment
 from ..training.batches import batch_sizes, cut, load_for_step
 from ..training.batches import load as load_rows
 from ..training.chance import shuffled
-from .transforms import Item, LabelOf, ReadImage, ToFloats
+from .transforms import Item, Items, LabelOf, ReadImage, ToFloats
 
 
 # %% ../../nbs/learning/loader.ipynb #6f3e1d8a
@@ -104,6 +104,8 @@ class CachedDL(TfmdDL):
             return None
         if len(self.dataset.tls) > 1 and not has_own_labels(self.dataset, data.images.classes):
             return None
+        if isinstance(items, Items):
+            return items.rows
         rows = np.array([item.row if getattr(item, "data", None) is data else -1 for item in items])
         return rows if rows.min() >= 0 else None
 

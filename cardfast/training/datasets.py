@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..data.images import LabelledImages, for_training, with_classes
+from ..data.names import Names
 from ..data.pixels import Preparation, picture
 from ..errors import CardfastError
 from ..recipe import Recipe
@@ -79,7 +80,7 @@ def from_datasets(datasets: dict[str, Any], recipe: Recipe, classes: Sequence[st
     records = np.zeros(len(items), [("digest", "u8"), ("look", "u8")])
     records["digest"] = records["look"] = np.arange(len(items))
     height, _, channels = _pixels(datasets["train"][0][0]).shape
-    names = [f"{split}[{index}]" for split, rows in splits.items() for index in range(len(rows))]
+    names = Names.of(f"{split}[{index}]" for split, rows in splits.items() for index in range(len(rows)))
     images = DatasetImages(
         "Dataset", None, Preparation(height, channels == 1), found.tolist(), names, numbers, splits, records, [], items
     )

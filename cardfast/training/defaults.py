@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 
+import numpy as np
+
 from ..data.pixels import has_colour, open_image, picture
 from ..data.scan import Listing
 from ..recipe import AUGMENTATIONS, Recipe, Settings
@@ -29,14 +31,14 @@ class Facts:
 # %% ../../nbs/training/defaults.ipynb #d08984cb
 def glance(listing: Listing) -> Facts:
     """The facts of a listing, from a few of its training images."""
-    names = [entry.name for entry in listing.entries if entry.split in ("", "train")]
+    files, rows = listing.files, listing.splits.get("train", np.arange(0))
     sides, grey = [], True
-    for name in names[:: len(names) // 15 + 1]:
+    for name in files.names.take(rows[:: len(rows) // 15 + 1]):
         with suppress(Exception):  # the cache reports unreadable files
-            content = listing.tree.read(name)
+            content = files.tree.read(name)
             sides.append(max(open_image(content).size))
             grey = grey and not has_colour(picture(content, at_least=32))
-    return Facts(len(names), int(median(sides or [128])), grey)
+    return Facts(len(rows), int(median(sides or [128])), grey)
 
 
 # %% ../../nbs/training/defaults.ipynb #99154896

@@ -6,9 +6,8 @@ __all__ = [
     "WEIGHTS",
     "CHECKPOINT",
     "RESULTS",
+    "MEMBERS",
     "Epoch",
-    "Member",
-    "members_of",
     "Run",
     "reading",
     "open_run",
@@ -26,21 +25,22 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import tomli_w
 from filelock import FileLock, Timeout
 
-from ..data.images import LabelledImages
 from ..data.tree import Skipped
 from ..errors import CardfastError, cause
 from ..files import PathLike, atomic, write_text
 from ..recipe import Recipe
+from .members import Members, read_members
 
 FORMAT = 1
 WEIGHTS, CHECKPOINT, RESULTS = "weights.safetensors", "checkpoint.safetensors", "results.safetensors"
+MEMBERS = "split.json"
 
 
 # %% ../../nbs/training/run.ipynb #dbf3dea6
@@ -62,26 +62,6 @@ class Epoch:
 
 
 # %% ../../nbs/training/run.ipynb #b4227910
-class Member(NamedTuple):
-    """An image of a split, with the hashes of its bytes and its pixels."""
-
-    name: str
-    label: int
-    digest: int
-    look: int
-
-
-# %% ../../nbs/training/run.ipynb #53ae37b6
-def members_of(images: LabelledImages) -> dict[str, list[Member]]:
-    """Each split of `images`, as a run records it."""
-    columns = images.labels, images.records["digest"], images.records["look"]
-    return {
-        split: list(map(Member, [images.names[row] for row in rows], *(column[rows].tolist() for column in columns)))
-        for split, rows in images.splits.items()
-    }
-
-
-# %% ../../nbs/training/run.ipynb #bd4da4aa
 @dataclass(repr=False)
 class Run:
     """A run's folder and what it says about itself. It is finished once it has `weights_sha256`."""
@@ -114,17 +94,14 @@ class Run:
         write_text(self.path / "recipe.toml", tomli_w.dumps(asdict(self.recipe)))
         write_text(self.path / "run.json", json.dumps({"format": FORMAT} | self._stored(), indent=1))
 
-    def write_members(self, members: dict[str, list[Member]]) -> None:
-        write_text(self.path / "split.json", json.dumps(members))
-
-    def members(self) -> dict[str, list[Member]]:
+    def members(self) -> dict[str, Members]:
         """The images of each split."""
-        with reading(self.path / "split.json") as path:
-            return {split: [Member(*row) for row in rows] for split, rows in json.loads(path.read_bytes()).items()}
+        with reading(self.path / MEMBERS) as path:
+            return read_members(path, self.counts)
 
     def trained_on(self) -> list[int]:
         """The digests of every file that the weights have been trained on."""
-        return sorted({*self.inherited, *(member.digest for member in self.members()["train"])})
+        return sorted({*self.inherited, *self.members()["train"].digests.tolist()})
 
     def write_results(self, arrays: dict[str, np.ndarray]) -> None:
         with atomic(self.path / RESULTS) as draft:
@@ -158,17 +135,25 @@ class Run:
         return min(last, key=lambda epoch: epoch.valid_loss) if self.recipe.patience and last else self.history[-1]
 
 
-# %% ../../nbs/training/run.ipynb #7734dbc6
+# %% ../../nbs/training/run.ipynb #53ae37b6
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
     """Turn any failure to read one of a run's files into an error that names it."""
     try:
         yield path
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        OverflowError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        safetensors.SafetensorError,
+    ) as error:
         raise CardfastError(f"{path} is missing or damaged: {cause(error)}") from error
 
 
-# %% ../../nbs/training/run.ipynb #a9b50bff
+# %% ../../nbs/training/run.ipynb #bd4da4aa
 def open_run(run: Run | PathLike, finished: bool = True) -> Run:
     """Read a run folder, which must be a `finished` one unless that is false."""
     folder = run.path if isinstance(run, Run) else Path(run).expanduser()
@@ -187,7 +172,7 @@ def open_run(run: Run | PathLike, finished: bool = True) -> Run:
     return opened
 
 
-# %% ../../nbs/training/run.ipynb #e806bb5f
+# %% ../../nbs/training/run.ipynb #7734dbc6
 def versions() -> dict[str, str]:
     """What decides, beside the recipe, whether two runs give the same bits."""
     import torch
@@ -202,7 +187,7 @@ def versions() -> dict[str, str]:
     }
 
 
-# %% ../../nbs/training/run.ipynb #923fcbfb
+# %% ../../nbs/training/run.ipynb #e806bb5f
 def check_destination(out: PathLike | None, source: str) -> Path:
     """The folder that the user chose, or the one under which runs are numbered."""
     data = Path(source).resolve() if Path(source).is_absolute() and Path(source).is_dir() else None
@@ -220,7 +205,7 @@ def check_destination(out: PathLike | None, source: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/run.ipynb #1a4c19c0
+# %% ../../nbs/training/run.ipynb #074c45b1
 def claim_folder(out: PathLike | None, source: str) -> Path:
     """Make a new run's folder. Of two processes that want the same one, only one gets it."""
     chosen, stem = check_destination(out, source), Path(source).name.partition(".")[0] or "run"

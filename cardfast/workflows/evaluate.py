@@ -11,6 +11,7 @@ import numpy as np
 
 from ..data.images import LabelledImages, check_readable, note_skipped, preparation_of, read_images, with_classes
 from ..data.layout import split_named
+from ..data.names import places
 from ..data.scan import scan
 from ..data.twins import twins_in
 from ..errors import CardfastError, note, some
@@ -26,14 +27,12 @@ from .trained import Trained, trained
 def _new_images(result: Trained, data: PathLike, split: str | None, columns: Recipe) -> tuple[LabelledImages, str]:
     check_portable(result.portable)
     listing = scan(data, columns)
-    if not any(entry.split for entry in listing.entries):  # a folder of classes is evaluated whole
-        split = split or "test"
-        listing = replace(listing, entries=[entry._replace(split=split) for entry in listing.entries])
-    present = {entry.split or "train" for entry in listing.entries}
-    split = split or next(name for name in ("test", "valid", "train") if name in present)
-    if split not in present:
-        raise CardfastError(f"{data} has no labelled {split} split, only {some(sorted(present))}.")
-    listing = replace(listing, entries=[entry for entry in listing.entries if (entry.split or "train") == split])
+    if not listing.says_splits:  # a folder of classes is evaluated whole
+        listing = listing.only("train", split or "test")
+    split = split or next(name for name in ("test", "valid", "train") if name in listing.splits)
+    if split not in listing.splits:
+        raise CardfastError(f"{data} has no labelled {split} split, only {some(sorted(listing.splits))}.")
+    listing = listing.only(split, split)
     found = read_images(listing, preparation_of(result.recipe))
     check_readable(found, listing)
     images = with_classes(found, result.classes, "is not one that the model knows")
@@ -48,8 +47,8 @@ def _new_images(result: Trained, data: PathLike, split: str | None, columns: Rec
 # %% ../../nbs/workflows/evaluate.ipynb #e70f3ff0
 def _leaked(result: Trained, images: LabelledImages, rows: np.ndarray) -> np.ndarray:
     train = result.members["train"]
-    exact = np.isin(images.records["look"][rows], np.array([member.look for member in train], np.uint64))
-    exact |= np.isin(images.records["digest"][rows], np.array([m.digest for m in train] + result.inherited, np.uint64))
+    exact = np.isin(images.records["look"][rows], train.looks)
+    exact |= np.isin(images.records["digest"][rows], np.append(train.digests, np.array(result.inherited, np.uint64)))
     try:
         return exact | twins_in(images, rows, result.images, result.images.rows("train"))
     except CardfastError:
@@ -72,16 +71,13 @@ def evaluated(
         images, split = _new_images(result, data, split, replace(result.recipe, **given_settings(**columns)))
         rows = images.rows(split)
         logits = outputs(result.model, images, rows)[0]
+    paths, digests = list(images.names.take(rows)), images.records["digest"][rows]
     used = {
-        (member.name.rpartition("/")[2], member.digest)
-        for side in ("train", "valid")
-        for member in result.members[side]
+        (own.names[row].rpartition("/")[2], own.digests.item(row))
+        for own in (result.members["train"], result.members["valid"])
+        for row in np.flatnonzero(places(own.digests, digests) >= 0)
     }
-    paths = [images.names[row] for row in rows]
-    seen = sum(
-        (path.rpartition("/")[2], digest) in used
-        for path, digest in zip(paths, images.records["digest"][rows].tolist())
-    )
+    seen = sum((path.rpartition("/")[2], digest) in used for path, digest in zip(paths, digests.tolist()))
     leaked = _leaked(result, images, rows) if leaks and result.portable and (data or split != "train") else None
     probabilities, skipped = result.calibration.probabilities(logits), images.skipped if data else []
     return Evaluation(

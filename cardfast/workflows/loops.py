@@ -45,11 +45,11 @@ def carry_out(job: Job, images: LabelledImages) -> None:
         if recipe.loop == "plain":
             fit(job, images)
             return
-        from cardfast.learning.block import block_of
+        from cardfast.learning.block import unlisted_loaders
         from cardfast.learning.learner import Learner
 
         facts = Facts(len(images.splits["train"]), recipe.size, recipe.grey)
-        dls = block_of(Prepared(images.source, asdict(recipe), facts, recipe, images)).dataloaders(None)
+        dls = unlisted_loaders(Prepared(images.source, asdict(recipe), facts, recipe, images))
         learn = Learner(dls, job, bars=False)
         with learn.no_logging():
             learn.follow_recipe()

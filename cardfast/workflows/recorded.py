@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.images import LabelledImages, preparation_of, read_images, with_classes
+from ..data.names import Names
 from ..data.scan import scan
 from ..errors import CardfastError, note, some
 from ..training.run import Run
@@ -36,25 +37,27 @@ def recorded_images(run: Run, exactly: bool) -> LabelledImages:
         advice = "Put it back." if exactly else "Put it back, or give its new path as the data."
         raise CardfastError(f"The data of {run.path} is no longer at {run.source} as it was.{why} {advice}") from None
     images = with_classes(read_images(listing, preparation_of(run.recipe)), run.classes, "is not one of the run's")
-    now = {images.names[row]: int(row) for rows in images.splits.values() for row in rows}
-    digests, labels, members = images.records["digest"].tolist(), images.labels.copy(), run.members()
+    labels, members = images.labels.copy(), run.members()
     changes: dict[str, list[str]] = {"removed": [], "edited": [], "relabelled": []}
     splits: dict[str, np.ndarray] = {}
     for split, own in members.items():
-        rows = []
-        for name, label, digest, _ in own:
-            row = now.get(name)
-            if row is None or digests[row] != digest:
-                changes["removed" if row is None else "edited"].append(name)
-                continue
-            if exactly and labels[row] != label:
-                changes["relabelled"].append(name)
-            labels[row] = label
-            rows.append(row)
-        splits |= {split: np.array(rows)} if rows else {}
+        rows = own.names.places_in(images.names)
+        found = rows >= 0
+        found[found] = images.labels[rows[found]] >= 0
+        same = found.copy()
+        same[found] = images.records["digest"][rows[found]] == own.digests[found]
+        changes["removed"] += own.names.take(~found)
+        changes["edited"] += own.names.take(found & ~same)
+        rows = rows[same]
+        if exactly:
+            changes["relabelled"] += own.names.take(same).take(labels[rows] != own.labels[same])
+        labels[rows] = own.labels[same]
+        splits |= {split: rows} if len(rows) else {}
     if exactly and not run.recipe.overfit:
-        known = {member.name for own in members.values() for member in own} | {skip.path for skip in run.skipped}
-        changes["added"] = [entry.name for entry in listing.entries if entry.name not in known]
+        added = listing.files.names
+        for known in (*(own.names for own in members.values()), Names.of(skip.path for skip in run.skipped)):
+            added = added.take(added.places_in(known) < 0)
+        changes["added"] = list(added)
     if changed := "; ".join(f"{len(names):,} {kind} ({some(names, 3)})" for kind, names in changes.items() if names):
         if exactly:
             raise CardfastError(f"The data changed since the run began: {changed}. Restore it, or start a new run.")

@@ -10,26 +10,27 @@ from pathlib import Path
 import numpy as np
 
 from ..data.cache import hash64
+from ..data.names import places
 from ..data.pixels import picture
 from ..data.scan import tree_of
 from ..errors import CardfastError
 from ..files import PathLike, write_text
 from ..results.calibration import softmax
 from ..results.metrics import Evaluation
-from ..training.run import Member, Run, open_run
+from ..training.members import Members
+from ..training.run import Run, open_run
 
 MOST_MISTAKES = 24
 
 
 # %% ../../nbs/workflows/report.ipynb #bb656aec
-def stored_evaluation(run: Run, members: dict[str, list[Member]] | None = None) -> Evaluation:
+def stored_evaluation(run: Run, members: dict[str, Members] | None = None) -> Evaluation:
     """A run's result on its test split, or on its validation split if it has none."""
     split, arrays = "test" if "test" in run.counts else "valid", run.results()
     own = (members or run.members())[split]
-    paths, labels = [member.name for member in own], np.array([member.label for member in own])
     probabilities = softmax(arrays[f"{split}_logits"] / arrays["temperature"])
     independent = split == "test" and not run.recipe.validate_on_test
-    return Evaluation(split, run.classes, paths, labels, probabilities, independent=independent)
+    return Evaluation(split, run.classes, list(own.names), own.labels, probabilities, independent=independent)
 
 
 # %% ../../nbs/workflows/report.ipynb #5b44d4d1
@@ -59,12 +60,9 @@ def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     for run, name in zip(opened, distinct([run.path.resolve().name for run in opened])):
         members = run.members()
         result = stored_evaluation(run, members)
-        digests, looks = (
-            [member.digest for member in members[result.split]],
-            {member.look for member in members["train"]},
-        )
-        counts = np.bincount([member.label for member in members["train"]], minlength=len(run.classes)).tolist()
-        copies = sum(member.look in looks for member in members[result.split])
+        held, train = members[result.split], members["train"]
+        digests, counts = held.digests.tolist(), np.bincount(train.labels, minlength=len(run.classes)).tolist()
+        copies = int((places(held.looks, train.looks) >= 0).sum())
         sections.append(
             Section(
                 name, run.as_json(), run.history, result, digests, counts, copies, _thumbnails(run, result, digests)

@@ -20,8 +20,9 @@ from ..training.defaults import Facts
 from ..training.device import settle
 from ..training.job import Job
 from ..training.loss import Loss
+from ..training.members import members_of, write_members
 from ..training.prepare import Prepared, prepare
-from ..training.run import CHECKPOINT, WEIGHTS, Run, claim_folder, members_of, open_run, versions
+from ..training.run import CHECKPOINT, MEMBERS, WEIGHTS, Run, claim_folder, open_run, versions
 from .recorded import recorded_images
 from .trained import Trained, model_of, trained
 
@@ -38,7 +39,7 @@ def begin_run(out: PathLike | None, recipe: Recipe, images: LabelledImages, inhe
     run = Run(
         folder, recipe, images.source, images.classes, images.counts, shape, images.skipped, used, portable, inherited
     )
-    run.write_members(members)
+    write_members(folder / MEMBERS, members)
     return run
 
 

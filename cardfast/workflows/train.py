@@ -71,7 +71,7 @@ def train(
         prepared = prepare(data, given, earlier.classes if earlier else (), inherited)
         describe(images := prepared.images)
     recipe = prepared.recipe
-    del data, prepared  # the listing of a million files is half a gigabyte
+    del data, prepared  # training has no use for the listing
 
     from cardfast.training import team
     from cardfast.training.checkpoint import save_checkpoint

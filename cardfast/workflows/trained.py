@@ -23,7 +23,8 @@ from ..training.defaults import CUSTOM, is_custom
 from ..training.device import keep_freed_memory, pick_device
 from ..training.inference import outputs
 from ..training.job import Job
-from ..training.run import Epoch, Member, Run, members_of, open_run
+from ..training.members import Members, members_of
+from ..training.run import Epoch, Run, open_run
 from .recorded import recorded_images
 
 _PROTOTYPE_IMAGES = 500
@@ -54,7 +55,7 @@ class Trained:
         return self._outputs[split]
 
     @cached_property
-    def members(self) -> dict[str, list[Member]]:
+    def members(self) -> dict[str, Members]:
         return members_of(self.images)
 
     @cached_property
@@ -104,7 +105,7 @@ class _Stored(Trained):
         self.model, self.calibration = model_of(run, model).placed(pick_device(device)), stored_calibration(run)
 
     @cached_property
-    def members(self) -> dict[str, list[Member]]:
+    def members(self) -> dict[str, Members]:
         return self.run.members()
 
     @cached_property
