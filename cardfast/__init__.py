@@ -8,6 +8,8 @@ import importlib
 import warnings
 from typing import Any
 
+from .collector import imported
+
 # fastai causes this when it is imported, and a user can do nothing about it.
 warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
 
@@ -38,7 +40,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("cardfast")
     if name not in _HOMES:
         raise AttributeError(f"module 'cardfast' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(imported(_HOMES[name]), name)
 
 
 # %% ../nbs/api.ipynb #a3affa0d

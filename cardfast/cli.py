@@ -4,6 +4,8 @@
 __all__ = ["Show", "main"]
 
 # %% ../nbs/cli.ipynb #64ce44b1
+import atexit
+import gc
 import json
 import os
 import shlex
@@ -166,6 +168,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0 if args.version else 2
         _check_early(args)
         if arguments is None:
+            atexit.register(gc.freeze)  # or the process spends a second taking its libraries apart
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             results.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         with redirect_stdout(sys.stderr):  # whatever a library or a user's module prints

@@ -56,9 +56,11 @@ class Recipe:
     dropout: float = _setting(0.0, "share of features dropped before the last layer", high=0.99)
     relu_logits: bool = _setting(False, "a ReLU on the output of mlp or cnn, as some tutorials have")
     zero_head: bool = _setting(False, "start the last layer at zero")
+    turns: bool = _setting(False, "train on all four quarter turns, and answer with their mean")
     normalize: str = _setting("none", "mean and deviation of the input", "model", "data", "imagenet", "half", "none")
 
     size: int = _setting(128, "side of the square that each image is resized to", low=4, high=2048)
+    first_scale: float = _setting(1.0, "share of that side at which training starts, before it grows", low=0.25, high=1)
     grey: bool = _setting(False, "read images as one channel")
     background: int = _setting(128, "grey level behind transparent pixels", high=255)
     valid_share: float = _setting(0.2, "share held out where there is no validation split", low=0.001, high=0.9)

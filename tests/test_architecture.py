@@ -11,7 +11,8 @@ import pytest
 import cardfast
 
 PACKAGE = Path(cardfast.__file__).parent
-ROWS = ["errors", "files", "recipe", "data", "results", "serving", "training", "plain", "learning", "workflows"]
+ROWS = ["collector", "errors", "files", "recipe"]
+ROWS += ["data", "results", "serving", "training", "plain", "learning", "workflows"]
 
 
 def modules(row):

@@ -29,7 +29,7 @@ def replays(monkeypatch):
         {"model": "mlp"},
         {"model": "cnn", "clip": 0.1, "precision": "float32", "schedule": "one_cycle"},
         {"model": "efficientnet_b0", "freeze_epochs": 1, "keep_statistics": False},
-        {"model": "efficientnet_b0", "augment": "photo"},
+        {"model": "efficientnet_b0", "augment": "photo", "first_scale": 0.5, "turns": True},
     ],
 )
 def test_replay_and_held_pixels_change_no_bit(shapes, options, loop, replays, monkeypatch):
@@ -39,7 +39,7 @@ def test_replay_and_held_pixels_change_no_bit(shapes, options, loop, replays, mo
 
     quick = cardfast.train(shapes, loop=loop, report=False, **SMALL, **options)
     assert len(replays) >= 8
-    monkeypatch.setattr(job, "replayed", lambda model: model)
+    monkeypatch.setattr(job, "replayed", lambda model, scale: model)
     monkeypatch.setattr(optimizer, "for_each", one_by_one)
     monkeypatch.setattr(batches, "_hold", lambda *_: None)
     assert cardfast.train(shapes, loop=loop, report=False, **SMALL, **options).weights_sha256 == quick.weights_sha256

@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -207,3 +208,29 @@ def test_going_on_from_a_run_appends_classes(run, tmp_path, cli):
     with open(f"{result['run']}/split.json") as file:
         validated_on = {digest for _, _, digest, _ in json.load(file)["valid"]}
     assert len(validated_on) == 16 and not validated_on & set(run.trained_on())
+
+
+def test_the_garbage_collector_is_left_as_it_was(shapes, tmp_path):
+    cardfast.train(shapes, "mlp", epochs=1, report=False)
+    with pytest.raises(CardfastError):
+        cardfast.train(tmp_path)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        cardfast.train(shapes, "mlp", epochs=1, report=False)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "model", "layout"),
+    [
+        ("x86_64", "mobilenetv3_small_050", "channels_last"),
+        ("arm64", "mobilenetv3_small_050", "contiguous_format"),
+        ("arm64", "cnn", "channels_last"),
+    ],
+)
+def test_depthwise_layers_keep_the_ordinary_layout_on_arm(architecture, model, layout, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"architecture": architecture})
+    assert assemble(Recipe(model=model), (3, 32, 32), 2).layout == layout

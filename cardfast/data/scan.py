@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..collector import uncollected
 from ..errors import CardfastError, some
 from ..files import PathLike
 from ..recipe import Recipe
@@ -123,6 +124,7 @@ def _labelled(
 
 
 # %% ../../nbs/data/scan.ipynb #8e66de63
+@uncollected()
 def scan(data: PathLike, recipe: Recipe | None = None) -> Listing:
     """Find the labelled images in a folder, an archive, a label table or a built-in dataset."""
     tree, table = tree_of(source := locate(data))

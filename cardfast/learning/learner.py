@@ -20,6 +20,7 @@ from ..errors import CardfastError
 from ..files import PathLike
 from ..recipe import Recipe, given_settings
 from ..training import team
+from ..training.augment import scale_at
 from ..training.classifier import Classifier
 from ..training.job import Job, Tally, new_job
 from ..training.prepare import settings_of
@@ -74,6 +75,7 @@ class Learner(fastai.learner.Learner):
 
     model: Any
     loss_number = 0.0
+    recipe_began: int | None = None  # at which epoch, if the last fit followed the recipe
 
     def __init__(self, dls: DataLoaders, job: Job, bars: bool = True, metrics: Any = None, **kwargs: Any) -> None:
         self.job, self.recipe = job, job.recipe
@@ -144,10 +146,11 @@ class Learner(fastai.learner.Learner):
             left = epochs.stop - max(len(job.history), epochs.start)
             if left > 0 or not frozen:
                 self.opt.zero_grad()
+                self.recipe_began = first
                 super().fit(left, wd=recipe.weight_decay, cbs=own + listify(cbs))
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
-        self.job.tally = Tally()  # an interrupted fit may have left half an epoch
+        self.job.tally, self.recipe_began = Tally(), None  # an interrupted fit may have left half an epoch
         self.model.zero_grad()
         super().fit(*args, **kwargs)
 
@@ -158,11 +161,13 @@ class Learner(fastai.learner.Learner):
         ):
             raise CardfastError("This loader prepares images for another model. Make it from `learn.dls`.")
         first, self.n_iter = self.job.tally.steps if self.training else 0, len(dl)
+        epoch = len(self.job.history)
+        scale = 1 if self.recipe_began is None else scale_at(self.job.recipe, epoch - self.recipe_began)
         if isinstance(dl, CachedDL) and (self.training or team.size() > 1):
-            dl = dl.batches(len(self.job.history), first, slice(team.rank(), None, team.size()))
+            dl = dl.batches(epoch, first, slice(team.rank(), None, team.size()), scale)
         as_made = self.model is self.job.model and self.loss_func is self.job.loss
         replays = self.training and as_made and all(map(_leaves_the_step_alone, self.cbs))
-        self.model = self.job.forward() if replays else self.model
+        self.model = self.job.forward(scale) if replays else self.model
         try:
             for number, batch in enumerate(dl, first):
                 self.one_batch(number, batch)

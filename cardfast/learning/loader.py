@@ -61,7 +61,7 @@ class CachedDL(TfmdDL):
         self.passes += 1
         return self.batches(self.passes)
 
-    def batches(self, epoch: int, first: int = 0, share: slice = slice(None)) -> Iterator[Any]:
+    def batches(self, epoch: int, first: int = 0, share: slice = slice(None), scale: float = 1) -> Iterator[Any]:
         """The batches of `epoch`, from number `first` on, or one process's `share` of each."""
         self.passes, recipe, rows = epoch, self.recipe, self._cached_rows()
         self.before_iter()
@@ -77,11 +77,11 @@ class CachedDL(TfmdDL):
                     self.do_batch([self.do_item(place) for place in places.tolist()]), self.device
                 )
                 inputs = ToFloats(recipe)(inputs)
-                inputs = augment(inputs.as_subclass(Tensor), recipe, epoch, step) if training else inputs
+                inputs = augment(inputs.as_subclass(Tensor), recipe, epoch, step, scale) if training else inputs
             else:
                 images = self.items[0].data.images
                 inputs, label = (
-                    load_for_step(images, rows[places], recipe, epoch, step)
+                    load_for_step(images, rows[places], recipe, epoch, step, scale)
                     if training
                     else load_rows(images, rows[places], recipe.device)
                 )

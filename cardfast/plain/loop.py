@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ..data.images import LabelledImages
+from ..training.augment import scale_at
 from ..training.batches import in_order, load_for_step, training_rows
 from ..training.chance import seed_step
 from ..training.job import Job, Tally
@@ -31,11 +32,11 @@ def train_one_epoch(job: Job, images: LabelledImages, phase: range, frozen: bool
     body, head = model.groups()
     began = time.perf_counter() - tally.seconds
     model.train()
-    forward = job.forward()
+    forward = job.forward(scale := scale_at(recipe, epoch))
     for first in range(tally.steps, len(batches), recipe.accumulate):
         group = batches[first : first + recipe.accumulate]
         for step, rows in enumerate(group, first):
-            inputs, labels = load_for_step(images, rows, recipe, epoch, step)
+            inputs, labels = load_for_step(images, rows, recipe, epoch, step, scale)
             seed_step(recipe.seed, epoch, step, recipe.device)
             logits = forward(inputs)
             loss = job.loss(logits, labels)

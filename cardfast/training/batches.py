@@ -67,13 +67,15 @@ def load(images: LabelledImages, rows: np.ndarray, device: str | torch.device) -
 
 
 # %% ../../nbs/training/batches.ipynb #d9d86960
-def load_for_step(images: LabelledImages, rows: np.ndarray, recipe: Recipe, epoch: int, step: int) -> Batch:
+def load_for_step(
+    images: LabelledImages, rows: np.ndarray, recipe: Recipe, epoch: int, step: int, scale: float
+) -> Batch:
     """`load`, with the randomness of one training step."""
     if images.tree is None:  # a user's Dataset, whose transforms draw from the global generator
         seed_step(recipe.seed, epoch, -1 - step, "cpu")
     _hold(images, recipe.device)
     inputs, labels = load(images, rows, recipe.device)
-    return augment(inputs, recipe, epoch, step), labels
+    return augment(inputs, recipe, epoch, step, scale), labels
 
 
 # %% ../../nbs/training/batches.ipynb #7b61b3e7

@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..collector import uncollected
 from ..data.images import LabelledImages
 from ..errors import CardfastError, cause
 from ..recipe import Recipe
+from .augment import scale_at, scaled
 from .batches import load
 from .defaults import CUSTOM, is_custom
+from .device import has_grouped_channels_last
 from .networks import cnn, from_file, mlp
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -28,12 +31,13 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    views = 1  # of each image, outside training
 
     def __init__(self, network: nn.Module, channels: int, recipe: Recipe, fixed: Sequence[str] = ()) -> None:
         super().__init__()
         self.network, self.fixed, self.head_name = network, list(fixed), ""
         self.binary, self.keep_statistics = recipe.loss == "binary", recipe.keep_statistics
-        self.autocasts = recipe.precision == "bfloat16"
+        self.autocasts, self.views = recipe.precision == "bfloat16", 4 if recipe.turns else 1
         # A user's module may call `view`, which a channels-last tensor refuses.
         self.any_layout, self.layout = recipe.model != "mlp" and not is_custom(recipe.model), "contiguous_format"
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
@@ -43,14 +47,19 @@ class Classifier(nn.Module):
         self.constant = {name for name, weight in self.named_parameters() if not weight.requires_grad}
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.views > 1 and not self.training:
+            images = torch.cat([images.rot90(turn, (2, 3)) for turn in range(self.views)])
         # Grey images broadcast to three channels here, where the network wants three.
         images = ((images - self.mean) / self.std).contiguous(memory_format=getattr(torch, self.layout))
         if self.training and self.autocasts:
             with torch.autocast(images.device.type, torch.bfloat16):
                 logits = self.network(images).float()
         else:
-            logits = self.network(images)
+            logits = self._over_views(self.network(images))
         return torch.cat([torch.zeros_like(logits), logits], 1) if self.binary else logits
+
+    def _over_views(self, outputs: Tensor) -> Tensor:
+        return outputs.unflatten(0, (self.views, -1)).mean(0) if self.views > 1 and not self.training else outputs
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -61,10 +70,9 @@ class Classifier(nn.Module):
 
     def placed(self, device: str | torch.device) -> Self:
         """Move to `device`, in the memory layout that is quickest there."""
-        # cuDNN compiles a kernel for each shape of a channels-last depthwise layer, which takes longer than most runs.
         grouped = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in self.modules())
-        compiles = grouped and str(device).startswith("cuda")
-        self.layout = "channels_last" if self.any_layout and not compiles else "contiguous_format"
+        suits = self.any_layout and (not grouped or has_grouped_channels_last(device))
+        self.layout = "channels_last" if suits else "contiguous_format"
         return self.to(device, memory_format=getattr(torch, self.layout))  # type: ignore[call-overload]
 
     @property
@@ -83,14 +91,14 @@ class Classifier(nn.Module):
         seen = []
         with self.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             logits = self(images)
-        features = seen[-1]
+        features = self._over_views(seen[-1])
         if features.ndim == 4 and isinstance(self.head, nn.Conv2d):
             return logits, features.mean((2, 3))
         return logits, features.flatten(1)
 
 
 # %% ../../nbs/training/classifier.ipynb #d2d2fe94
-def _try_out(model: Classifier, shape: tuple[int, ...], classes: int) -> None:
+def _try_out(model: Classifier, shape: tuple[int, ...], classes: int, advice: str) -> None:
     used: list[str] = []
     layers = {layer: name for name, layer in model.network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     hooks = [layer.register_forward_hook(lambda layer, *_: used.append(layers[layer])) for layer in layers]
@@ -99,7 +107,7 @@ def _try_out(model: Classifier, shape: tuple[int, ...], classes: int) -> None:
             logits = model.eval()(torch.zeros(2, *shape))
     except (RuntimeError, AssertionError, ValueError) as error:
         raise CardfastError(
-            f"The model cannot take images of {' x '.join(map(str, shape))}: {cause(error)}. Set --size or --no-grey."
+            f"The model cannot take images of {' x '.join(map(str, shape))}: {cause(error)}. {advice}"
         ) from error
     finally:
         for hook in hooks:
@@ -129,12 +137,17 @@ def assemble(
         elif recipe.model in ("mlp", "cnn"):
             network = {"mlp": mlp, "cnn": cnn}[recipe.model](recipe, shape, outputs)
         else:
-            from cardfast.training.backbones import backbone, early_stages
+            with uncollected():
+                from cardfast.training.backbones import backbone, early_stages
 
             network, channels = backbone(recipe, outputs, download), 3
             fixed = early_stages(network, recipe.fixed_stride) if recipe.pretrained else []
         model = Classifier(network, 3 if recipe.normalize == "imagenet" else channels, recipe, fixed)
-        _try_out(model, shape, classes)
+        if recipe.turns and shape[1] != shape[2]:
+            raise CardfastError(f"Only square images can be turned, not {shape[1]} x {shape[2]}. Set --no-turns.")
+        _try_out(model, shape, classes, "Set --size or --no-grey.")
+        if recipe.first_scale < 1:
+            _try_out(model, (shape[0], *scaled(shape[1:], scale_at(recipe, -1))), classes, "Set --first-scale 1.")
     return model.placed("cpu")
 
 

@@ -15,9 +15,9 @@ from .classifier import Classifier
 
 
 # %% ../../nbs/training/inference.ipynb #09dc4bf4
-def inference_batch(size: int) -> int:
+def inference_batch(size: int, views: int = 1) -> int:
     """A batch size whose activations stay near the processor's cache."""
-    return max(1, min(256, 2**18 // size**2))
+    return max(1, min(256, 2**18 // (views * size**2)))
 
 
 # %% ../../nbs/training/inference.ipynb #1d3fe70b
@@ -25,7 +25,7 @@ def inference_batch(size: int) -> int:
 def outputs(model: Classifier, images: LabelledImages, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The float32 logits and features of `rows`."""
     model.eval()
-    batches = in_order(images, rows, inference_batch(images.preparation.size), model.mean.device)
+    batches = in_order(images, rows, inference_batch(images.preparation.size, model.views), model.mean.device)
     results: list[np.ndarray] = []
     done = 0
     for inputs, _ in batches:
@@ -59,5 +59,6 @@ def heat_maps(model: Classifier, inputs: Tensor) -> tuple[np.ndarray, np.ndarray
     finally:
         for hook in hooks:
             hook.remove()
-    heat = (gradient.mean((2, 3), keepdim=True) * grid.detach()).sum(1).relu()
+    views = (gradient.mean((2, 3), keepdim=True) * grid.detach()).sum(1).chunk(model.views)
+    heat = torch.stack([view.rot90(-turn, (1, 2)) for turn, view in enumerate(views)]).sum(0).relu()
     return labels.cpu().numpy(), (heat / heat.amax((1, 2), keepdim=True).clamp_min(1e-12)).cpu().numpy()

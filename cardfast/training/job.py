@@ -58,9 +58,9 @@ class Job:
     best_weights: dict[str, Tensor] = field(default_factory=dict)  # for early stopping
     watchers: list[Watcher] = field(default_factory=list)
 
-    def forward(self) -> Callable[[Tensor], Tensor]:
-        """The model for an epoch of training. A user's own code may differ from step to step, so it is not replayed."""
-        return self.model if is_custom(self.recipe.model) or self.recipe.accumulate > 1 else replayed(self.model)
+    def forward(self, scale: float) -> Callable[[Tensor], Tensor]:
+        """The model for an epoch at `scale`. A user's own code may differ from step to step, so it is not replayed."""
+        return self.model if is_custom(self.recipe.model) or self.recipe.accumulate > 1 else replayed(self.model, scale)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"optimizer_state": defaultdict(dict), "best_weights": {}, "watchers": []}

@@ -102,12 +102,12 @@ _REPLAYERS: WeakKeyDictionary[nn.Module, _Replayer] = WeakKeyDictionary()
 
 
 # %% ../../nbs/training/replay.ipynb #e19757c4
-def replayed(model: nn.Module) -> Callable[[Tensor], Tensor]:
+def replayed(model: nn.Module, scale: float = 1) -> Callable[[Tensor], Tensor]:
     """`model` as it is now, for a loop that follows each call with one backward pass and one optimizer step."""
     tensors, layers = [*model.parameters(), *model.buffers()], list(model.modules())
     if not tensors[0].is_cuda or any(map(is_hooked, layers)) or any(map(is_hooked, tensors)):
         return model
-    signature: list[Any] = [(tensor.data_ptr(), tensor.requires_grad) for tensor in tensors]
+    signature: list[Any] = [scale, *((tensor.data_ptr(), tensor.requires_grad) for tensor in tensors)]
     signature += [(id(layer), layer.training, layer.extra_repr()) for layer in layers]
     if model not in _REPLAYERS or _REPLAYERS[model].signature != signature:
         _REPLAYERS[model] = _Replayer(signature)

@@ -5,7 +5,6 @@ __all__ = ["Comparison", "compare"]
 
 # %% ../../nbs/workflows/compare.ipynb #35df7052
 import copy
-import importlib
 import time
 import zlib
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..collector import imported
 from ..data.images import describe
 from ..errors import note
 from ..files import PathLike
@@ -109,7 +109,7 @@ def compare(
     earlier = open_run(start) if start else None
     prepared = prepare(data, following(earlier, given), *((earlier.classes, earlier.trained_on()) if earlier else ()))
     describe(images := prepared.images)
-    importlib.import_module("cardfast.learning.learner")  # before the clock starts
+    imported("cardfast.learning.learner")  # before the clock starts
     jobs, traces, logits, seconds = {}, [], [], {}
     for loop in ("fastai", "plain"):
         note(f"The {loop} loop:")

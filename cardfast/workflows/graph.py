@@ -23,6 +23,7 @@ import torch.nn.functional as F
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from ..collector import uncollected
 from ..data.images import preparation_of
 from ..data.pixels import Preparation
 from ..errors import CardfastError, cause
@@ -68,7 +69,7 @@ def network_graph(result: Trained) -> onnx.ModelProto:
     """From `levels`, floats of 0 to 255 at the model's size, to the three outputs."""
     size, _, channels = preparation_of(result.recipe).shape
     try:
-        with _quietly():
+        with _quietly(), uncollected():
             program = torch.onnx.export(
                 _Answers(result).eval(),
                 (torch.zeros(2, channels, size, size),),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..collector import uncollected
 from ..errors import CardfastError
 from ..files import PathLike, write_csv
 from ..serving.answers import Answering, Prediction
@@ -55,7 +56,8 @@ def predictor_of(subject: Any, model: Any = None) -> Answering:
         from cardfast.serving.predictor import Predictor
 
         return Predictor(subject)
-    from cardfast.workflows.trained import trained
+    with uncollected():
+        from cardfast.workflows.trained import trained
 
     return TorchPredictor(trained(subject, model))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..collector import uncollected
 from ..data.cache import hash64
 from ..data.names import places
 from ..data.pixels import picture
@@ -50,7 +51,8 @@ def _thumbnails(run: Run, result: Evaluation, digests: list[int]) -> dict[int, n
 # %% ../../nbs/workflows/report.ipynb #1bb76022
 def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     """Write one self-contained HTML file, by default into the first run's folder, and return its path."""
-    from cardfast.results.page import Section, page
+    with uncollected():
+        from cardfast.results.page import Section, page
 
     opened = [open_run(run) for run in runs]
     if not opened:

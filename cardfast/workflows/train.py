@@ -4,7 +4,6 @@
 __all__ = ["following", "train", "resume"]
 
 # %% ../../nbs/workflows/train.ipynb #98d9293e
-import importlib
 import os
 import shlex
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ..collector import imported
 from ..data.images import LabelledImages, describe
 from ..data.scan import scan
 from ..errors import is_speaker, note, some
@@ -41,10 +41,10 @@ def following(earlier: Run | None, given: Settings) -> Settings:
 
 # %% ../../nbs/workflows/train.ipynb #c2ce58c0
 @contextmanager
-def _importing_meanwhile(given: Settings) -> Iterator[None]:
-    module = "cardfast.workflows.loops" if given.get("loop") == "plain" else "cardfast.learning.learner"
+def _importing_meanwhile(loop: str | None) -> Iterator[None]:
+    module = "cardfast.workflows.loops" if loop == "plain" else "cardfast.learning.learner"
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(importlib.import_module, module)
+        pool.submit(imported, module)
         yield
 
 
@@ -67,7 +67,7 @@ def train(
         data = scan(data, Recipe(**given))
     check_destination(out, getattr(data, "source", ""))
     inherited = earlier.trained_on() if earlier else []
-    with _importing_meanwhile(given):
+    with _importing_meanwhile(given.get("loop")):
         prepared = prepare(data, given, earlier.classes if earlier else (), inherited)
         describe(images := prepared.images)
     recipe = prepared.recipe
@@ -119,7 +119,7 @@ def _train_to_end(run: Run, job: "Job", images: LabelledImages, report: bool) ->
         raise
     team.from_first(run)
     if report:
-        importlib.import_module("cardfast.workflows.report").report(run)
+        imported("cardfast.workflows.report").report(run)
     return run
 
 
@@ -131,7 +131,8 @@ def resume(run: Run | PathLike, model: Any = None, *, device: str | None = None,
         if run.weights_sha256:
             note(f"{run.path} has already finished.")
             return run
-        images, checkpoint = recorded_images(run, exactly=True), run.path / CHECKPOINT
+        with _importing_meanwhile(run.recipe.loop):
+            images, checkpoint = recorded_images(run, exactly=True), run.path / CHECKPOINT
 
         from cardfast.training import team
         from cardfast.training.checkpoint import load_checkpoint
