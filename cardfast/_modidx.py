@@ -362,6 +362,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'cardfast/plain/schedule.py')},
             'cardfast.recipe': { 'cardfast.recipe.Recipe': ('recipe.html#recipe', 'cardfast/recipe.py'),
                                  'cardfast.recipe.Recipe.__post_init__': ('recipe.html#recipe.__post_init__', 'cardfast/recipe.py'),
+                                 'cardfast.recipe.Recipe.valid_bs': ('recipe.html#recipe.valid_bs', 'cardfast/recipe.py'),
                                  'cardfast.recipe._checked': ('recipe.html#_checked', 'cardfast/recipe.py'),
                                  'cardfast.recipe._known': ('recipe.html#_known', 'cardfast/recipe.py'),
                                  'cardfast.recipe._plain': ('recipe.html#_plain', 'cardfast/recipe.py'),

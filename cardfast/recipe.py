@@ -111,6 +111,11 @@ class Recipe:
         for setting in fields(self):
             object.__setattr__(self, setting.name, _checked(setting, getattr(self, setting.name)))
 
+    @property
+    def valid_bs(self) -> int:
+        """Images in a batch of validation. With `turns`, each takes the memory of four."""
+        return max(1, self.bs // 4) if self.turns else self.bs
+
 
 # %% ../nbs/recipe.ipynb #1a3d4926
 def _checked(setting: Field[Any], value: Any) -> Any:

@@ -12,6 +12,9 @@ from cardfast.training import scenes
 from cardfast.training.augment import augment
 from cardfast.training.classifier import assemble
 from cardfast.training.inference import heat_maps
+from cardfast.training.job import new_job
+from cardfast.training.prepare import prepare
+from cardfast.workflows.loops import carry_out
 
 SMALL = {"channels": (8, 16), "size": 16, "bs": 8}
 
@@ -71,6 +74,15 @@ def test_turns_train_on_every_quarter_turn_even_in_tiny_batches():
     image = torch.arange(4.0).view(1, 1, 2, 2)
     seen = [augment(image, Recipe(turns=True), 0, step) for step in range(4)]
     assert all(torch.equal(own, image.rot90(turn, (2, 3))) for turn, own in enumerate(seen))
+
+
+def test_turns_never_give_the_network_more_than_a_batch(shapes):
+    sizes, network = [], torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 3))
+    network.register_forward_pre_hook(lambda layer, inputs: sizes.append(len(inputs[0])))
+    for loop in ("fastai", "plain"):
+        prepared = prepare(shapes, {"model": "custom", "turns": True, "size": 16, "bs": 8, "epochs": 1, "loop": loop})
+        carry_out(new_job(prepared.recipe, prepared.images, network), prepared.images)
+    assert max(sizes) == 8
 
 
 def test_a_model_of_one_size_cannot_grow(shapes):

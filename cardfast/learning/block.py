@@ -32,11 +32,12 @@ def block_of(data: Prepared, item_tfms: Any = None, batch_tfms: Any = None) -> D
         rows = np.array([item.row for item in items])
         return np.flatnonzero(np.isin(rows, train)).tolist(), np.flatnonzero(np.isin(rows, valid)).tolist()
 
+    sizes = {"bs": recipe.bs} | ({"val_bs": recipe.valid_bs} if recipe.turns else {})
     pictures = TransformBlock(
         type_tfms=ReadImage(images.preparation, from_dataset=images.tree is None),
         batch_tfms=ToFloats(recipe),
         dl_type=CachedDL,
-        dls_kwargs={"bs": recipe.bs, "drop_last": recipe.drop_last, "device": recipe.device, "num_workers": 0},
+        dls_kwargs=sizes | {"drop_last": recipe.drop_last, "device": recipe.device, "num_workers": 0},
     )
     return DataBlock(
         blocks=(pictures, CategoryBlock(vocab=images.classes, sort=False)),

@@ -66,7 +66,7 @@ def evaluate(job: Job, images: LabelledImages, split: str = "valid") -> tuple[fl
     """The mean loss and the accuracy on a split."""
     job.model.eval()
     rows, loss, correct = images.rows(split), 0.0, 0
-    for inputs, labels in in_order(images, rows, job.recipe.bs, job.recipe.device):
+    for inputs, labels in in_order(images, rows, job.recipe.valid_bs, job.recipe.device):
         logits = job.model(inputs)
         loss += job.loss(logits, labels).item() * len(labels)
         correct += int((logits.argmax(1) == labels).sum())
