@@ -3,12 +3,11 @@
 # %% auto #0
 __all__ = ["Show", "main"]
 
-# %% ../nbs/cli.ipynb #64ce44b1
+# %% ../nbs/cli.ipynb #90296215
 import atexit
 import gc
 import json
 import os
-import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -21,9 +20,10 @@ from typing import Any
 
 import cardfast
 
-from .arguments import COLUMNS, parser
-from .errors import CardfastError, CheckFailed, is_speaker, note, printable
-from .recipe import Recipe, given_settings
+from .arguments import parser
+from .errors import CardfastError, CheckFailed, explaining_memory, is_speaker, note, printable, quoted
+from .outputs import ANSWERS, PLOT, SCORES, checked_output
+from .recipe import READING, Recipe, given_settings
 
 Show = Callable[[Any, object], None]  # prints the first as JSON or the second as text
 
@@ -33,18 +33,19 @@ def _settings(args: Namespace, names: Sequence[str] = ()) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names or [setting.name for setting in fields(Recipe)]}
 
 
-# %% ../nbs/cli.ipynb #acdd67cc
+# %% ../nbs/cli.ipynb #fad537f0
 def _show_run(run: Any, show: Show) -> None:
     from cardfast.workflows.report import stored_evaluation
 
     if not is_speaker():
         return
-    result, report, path = stored_evaluation(run), run.path / "report.html", shlex.quote(str(run.path))
-    lines = [f"{run.path}: {result.verdict()}" + ("" if result.independent else ", on the images used to validate")]
-    lines += [f"Report: {report}"] if report.exists() else []
-    module = f" --model {shlex.quote(run.recipe.model)}" if ".py:" in run.recipe.model else ""
+    result, report = stored_evaluation(run), run.path / "report.html"
+    module = f" --model {quoted(run.recipe.model)}" if ".py:" in run.recipe.model else ""
+    lines = [f"Report: {report}"] if report.exists() else []
+    lines += [f"Next: cardfast export {quoted(run.path)}{module}", f"{run.path}: {result.verdict()}"]
     score = {"test_accuracy": result.accuracy if result.split == "test" else None}
-    show(run.as_json() | score, "\n".join(map(printable, [*lines, f"Next: cardfast export {path}{module}"])))
+    score |= {key: getattr(result, key) for key in ("independent", "without_leaks")}
+    show(run.as_json() | score, "\n".join(map(printable, lines)))
 
 
 # %% ../nbs/cli.ipynb #61dc1d3a
@@ -58,10 +59,10 @@ def _resume(args: Namespace, show: Show) -> None:
     _show_run(cardfast.resume(args.run, args.model, device=args.device, report=args.report), show)
 
 
-# %% ../nbs/cli.ipynb #26349a20
+# %% ../nbs/cli.ipynb #e9799736
 def _eval(args: Namespace, show: Show) -> None:
     options = {"data": args.data, "model": args.model, "device": args.device or "auto"}
-    result = cardfast.evaluate(args.run, args.split, **options, **_settings(args, COLUMNS))
+    result = cardfast.evaluate(args.run, args.split, **options, **_settings(args, READING))
     if args.csv:
         result.write_csv(args.csv)
     show(result.as_json(args.top or 5), result.summary(args.top or 5))
@@ -115,9 +116,9 @@ def _report(args: Namespace, show: Show) -> None:
     show({"path": str(path)}, path)
 
 
-# %% ../nbs/cli.ipynb #170712e7
+# %% ../nbs/cli.ipynb #4ee8f448
 def _audit(args: Namespace, show: Show) -> None:
-    found = cardfast.audit(args.data, args.run, model=args.model, **_settings(args, COLUMNS))
+    found = cardfast.audit(args.data, args.run, model=args.model, **_settings(args, READING))
     show(found.as_json(), found)
     if args.plot:
         found.sheet().save(args.plot)
@@ -130,7 +131,22 @@ def _serve(args: Namespace, show: Show) -> None:
     cardfast.serve(args.subject, args.host, args.port, model=args.model)
 
 
-# %% ../nbs/cli.ipynb #993395ca
+# %% ../nbs/cli.ipynb #3f22a43e
+def _inputs(args: Namespace) -> list[Path]:
+    """The files and folders of all the data that a command reads, or that its runs were trained on."""
+    from cardfast.data.scan import scan
+    from cardfast.training.run import open_run
+
+    named = (getattr(args, name, None) for name in ("run", "start", "subject"))
+    runs = [open_run(path, finished=False) for path in named if path and Path(path).is_dir()]
+    inputs = [place for run in runs for place in run.places]
+    if getattr(args, "data", None):
+        recipe = runs[0].recipe if args.command == "eval" else getattr(args, "recipe", None)
+        inputs += scan(args.data, Recipe(**given_settings(recipe, **_settings(args, READING)))).places
+    return inputs
+
+
+# %% ../nbs/cli.ipynb #989f1138
 def _check_early(args: Namespace) -> None:
     for run in filter(None, [getattr(args, "run", None), getattr(args, "start", None)]):
         if not Path(run, "run.json").is_file():
@@ -143,17 +159,16 @@ def _check_early(args: Namespace) -> None:
         locate(data)
     if getattr(args, "top", None) is not None and args.top < 1:
         raise CardfastError(f"--top must be at least 1, not {args.top}.")
-    inputs = [Path(path).resolve() for path in filter(None, [data, *getattr(args, "images", [])])]
-    outputs = {"csv": (".csv", ".txt"), "plot": (".png", ".jpg", ".jpeg", ".svg", ".pdf")}
-    for option, suffixes in (outputs | ({"out": (".html", ".htm")} if args.command == "report" else {})).items():
-        if path := getattr(args, option, None):
-            if Path(path).suffix.lower() not in suffixes:
-                raise CardfastError(f"--{option} {path}: the name must end in {' or '.join(suffixes)}.")
-            if Path(path).exists() and any(Path(path).resolve().is_relative_to(own) for own in inputs):
-                raise CardfastError(f"--{option} {path} would overwrite one of the inputs. Choose another name.")
+    table, plot, images = getattr(args, "csv", None), getattr(args, "plot", None), getattr(args, "images", [])
+    inputs = _inputs(args) if table or plot else []
+    if table:  # it may lie beside the photos that it answers for, which a picture of them may not
+        kind = SCORES if args.command == "eval" else ANSWERS
+        args.csv = checked_output(table, kind, [*inputs, *filter(os.path.isfile, images)])
+    if plot:
+        args.plot = checked_output(plot, PLOT, [*inputs, *images])
 
 
-# %% ../nbs/cli.ipynb #ae558a8b
+# %% ../nbs/cli.ipynb #7c8a2d6d
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     results = sys.stdout
@@ -171,7 +186,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             atexit.register(gc.freeze)  # or the process spends a second taking its libraries apart
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             results.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        with redirect_stdout(sys.stderr):  # whatever a library or a user's module prints
+        with explaining_memory(), redirect_stdout(sys.stderr):  # whatever a library or a user's module prints
             commands = (_train, _resume, _eval, _compare, _export, _predict, _report, _audit, _serve)
             next(command for command in commands if command.__name__ == f"_{args.command}")(args, show)
         results.flush()
@@ -182,7 +197,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
-    except (OSError, MemoryError) as error:
-        print(printable(f"cardfast: {str(error) or 'Out of memory. Lower --bs or --size.'}"), file=sys.stderr)
+    except OSError as error:
+        print(printable(f"cardfast: {error}"), file=sys.stderr)
         return 2
     return 0

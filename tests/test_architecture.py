@@ -11,7 +11,7 @@ import pytest
 import cardfast
 
 PACKAGE = Path(cardfast.__file__).parent
-ROWS = ["collector", "errors", "files", "recipe"]
+ROWS = ["collector", "errors", "files", "outputs", "recipe"]
 ROWS += ["data", "results", "serving", "training", "plain", "learning", "workflows"]
 
 

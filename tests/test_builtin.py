@@ -50,6 +50,8 @@ def test_cifar10_gets_its_class_names(folder, monkeypatch):
 def test_cards_come_through_kagglehub(folder, shapes, monkeypatch):
     monkeypatch.setitem(sys.modules, "kagglehub", SimpleNamespace(dataset_download=lambda name: str(shapes)))
     assert contents(read("cards")) == contents(read(shapes))
+    monkeypatch.setitem(sys.modules, "kagglehub", SimpleNamespace(dataset_download=unreachable))
+    assert contents(read("cards")) == contents(read(shapes))
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10", "cards"])

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,8 +12,10 @@ from torchvision.datasets import ImageFolder
 
 import cardfast
 from cardfast.plain import loop
-from cardfast.recipe import AUGMENTATIONS
+from cardfast.recipe import AUGMENTATIONS, given_settings
+from cardfast.training import device
 from cardfast.training.chance import shuffled
+from cardfast.training.defaults import Facts, complete
 from pictures import make_folder
 
 
@@ -27,6 +30,8 @@ RECIPES = st.fixed_dictionaries(
         "depth": one_of(1, 2),
         "downsample": one_of("pool", "early_pool", "stride"),
         "head": one_of("pool", "flatten", "conv"),
+        "normalize": one_of("model", "data", "imagenet", "half", "none"),
+        "turns": st.booleans(),
         "dropout": one_of(0, 0.3),
         "augment": one_of(*AUGMENTATIONS),
         "epochs": one_of(1, 3),
@@ -72,7 +77,10 @@ def lopsided(tmp_path_factory):
 @settings(max_examples=80)
 @given(RECIPES)
 def test_any_recipe_is_bit_identical(lopsided, recipe):
-    result = cardfast.compare(lopsided, size=48, channels=(4, 6), pretrained=False, device="cpu", **recipe)
+    fixed = {"size": 48, "channels": (4, 6), "pretrained": False, "device": "cpu"}
+    whole = complete(given_settings(**fixed, **recipe), Facts(26, 24, False))  # which may hold idle settings
+    with patch.object(device, "has_bfloat16", lambda _: True):
+        result = cardfast.compare(lopsided, recipe=whole)
     assert result.identical, result
     assert result.steps and result.max_weight_difference == result.max_prediction_difference == 0
 

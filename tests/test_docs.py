@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def test_links(page):
 
 def test_every_setting_and_recipe_is_documented():
     text = (ROOT / "docs" / "recipes.md").read_text()
-    assert [name for name in [*vars(Recipe()), *recipe_names()] if f"`{name}`" not in text] == []
+    assert [name for name in [*asdict(Recipe()), *recipe_names()] if f"`{name}`" not in text] == []
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -73,9 +73,10 @@ def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch, fault):
         monkeypatch.setattr(graph._Answers, "forward", lambda self, levels: forward(self, levels.flip(1)))
     else:
         monkeypatch.setattr(graph.helper, "make_node", cubic)
-    Path("model.onnx").write_text("old")
+    Path("model.onnx").write_text("an older cardfast_format")
     done = cli("export", run.path, "-o", "model.onnx")
-    assert done.status == 1 and "tolerance" in done.err and [file.read_text() for file in Path().iterdir()] == ["old"]
+    assert done.status == 1 and "tolerance" in done.err
+    assert [file.read_text() for file in Path().iterdir()] == ["an older cardfast_format"]
 
 
 def test_export_when_the_data_has_moved(tmp_path, cli):
@@ -86,6 +87,8 @@ def test_export_when_the_data_has_moved(tmp_path, cli):
     content = Path(done["path"]).read_bytes()
     assert b"private" not in content and b"site-packages" not in content
     assert cli("eval", run.path).refused("no longer at") and cli("report", run.path).status == 0
+    refusal = cli("export", run.path, "--int8")
+    assert refusal.refused("Put it back") and "new path" not in refusal.err
 
 
 def test_int8_and_fastai_formats(shapes, cli):
@@ -146,7 +149,7 @@ def test_not_sure():
     assert np.mean([answer.sure for answer in predictor.predict(images.take(images.rows("test")))]) > 0.9
 
 
-@pytest.mark.parametrize(("metadata", "cause"), [({}, "not a cardfast model"), ({"cardfast_format": "2"}, "newer")])
+@pytest.mark.parametrize(("metadata", "cause"), [({}, "not a cardfast model"), ({"cardfast_format": "99"}, "newer")])
 def test_other_files_are_refused(onnx_file, shapes, cli, metadata, cause):
     model = onnx.load(onnx_file)
     assert json.loads({entry.key: entry.value for entry in model.metadata_props}["classes"]) == list(CLASSES)

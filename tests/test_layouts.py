@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torchvision.datasets import ImageFolder
 
 from cardfast import CardfastError
-from cardfast.data import tree
+from cardfast.data import archives, tree
 from cardfast.data.layout import from_folders
 from cardfast.data.split import hold_out
 from pictures import CLASSES, contents, encoded, make_folder, picture, put, read, reasons
@@ -189,7 +189,7 @@ def test_an_archive_stays_inside_itself(tmp_path):
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(tree, "MAX_FILE_BYTES", 10**5)
+    monkeypatch.setattr(archives, "MAX_FILE_BYTES", 10**5)
     (make_folder(tmp_path / "data", {"": 1}) / "bar/zeros.png").write_bytes(bytes(10**7))
     with pytest.raises(CardfastError, match="limits for an archive"):
         read(shutil.make_archive(tmp_path / "data", kind, tmp_path / "data"))
@@ -206,3 +206,27 @@ def test_a_zip_from_windows(tmp_path):
         for number in range(6):
             archive.writestr(f"data\\{'ab'[number % 2]}\\{number}.png", encoded(picture(0, number)))
     assert read(tmp_path / "data.zip").classes == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"), [("cp1251", ["кит", "кот", "лев"]), ("cp932", ["ソファ", "猫", "表"])]
+)
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_names_in_an_old_encoding(tmp_path, cli, monkeypatch, encoding, classes, kind):
+    folder, path = make_folder(tmp_path / "data", classes=classes), tmp_path / f"data.{kind}"
+    if kind == "tar":
+        with tarfile.open(path, "w", format=tarfile.GNU_FORMAT, encoding=encoding) as tar:
+            tar.add(folder, "data")
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(zipfile.ZipInfo, "_encodeFilenameFlags", lambda self: (self.filename.encode(encoding), 0))
+            shutil.make_archive(folder, "zip", folder)
+    assert cli("train", path).refused("--name-encoding")
+    assert contents(read(path, name_encoding=encoding)) == contents(read(folder))
+
+
+def test_a_deflate64_zip_is_refused_by_name(shapes, tmp_path, cli):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("bar/1.png", b"")
+        archive.filelist[0].compress_type = 9
+    assert cli("train", tmp_path / "data.zip").refused("Deflate64", "Unpack it")

@@ -68,6 +68,24 @@ def test_the_servers_page(server, page):
     expect(page.locator("progress")).to_have_count(4)
 
 
+def test_the_camera_opens_once_and_can_be_turned_off(server, page):
+    page.goto(server)
+    page.evaluate("""() => {
+        const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+        window.streams = [];
+        navigator.mediaDevices.getUserMedia = async wish => { streams.push(await open(wish)); return streams.at(-1) };
+        camera.click(), camera.click();
+    }""")
+    page.click("#off")
+    assert page.evaluate("streams.map(stream => stream.active)") == [False]
+    page.click("#camera")
+    page.wait_for_function("view.videoWidth > 0")
+    page.evaluate("streams[1].getTracks()[0].stop()")  # as when it is unplugged
+    page.click("#camera")
+    expect(page.locator("#view")).to_be_hidden()
+    assert page.locator("article").count() == 0
+
+
 def test_many_clients_with_broken_uploads(server, marked_up):
     uploads = [encoded(picture(number % 2, number))[: 100 if number % 5 == 0 else None] for number in range(80)]
     with httpx.Client(trust_env=False) as client, ThreadPoolExecutor(16) as pool:

@@ -1,19 +1,24 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+import cardfast
 from cardfast.data.pixels import Preparation, Unreadable, to_pixels
 from cardfast.training.batches import load
 from pictures import encoded, make_folder, picture, read, reasons
 
 AS_IS = Preparation(32)
+pillow_heif.register_heif_opener()  # to write HEIC files
 
 
 def quadrants(size=(64, 48)):
@@ -138,3 +143,93 @@ def test_cached_pixels_equal_torchvisions(tmp_path):
     theirs = list(ImageFolder(tmp_path, transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])))
     assert torch.equal(inputs, torch.stack([image for image, _ in theirs]))
     assert labels.tolist() == [label for _, label in theirs]
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def deep_png(levels):
+    """16-bit colour, which Pillow cannot write."""
+    header = struct.pack(">IIBBBBB", levels.shape[1], levels.shape[0], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    return b"\x89PNG\r\n\x1a\n" + png_chunk(b"IHDR", header) + png_chunk(b"IDAT", rows) + png_chunk(b"IEND", b"")
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_one_scale_suits_the_bits_that_a_dataset_uses(tmp_path, bits, channels):
+    rng = np.random.default_rng(0)
+    for name, share in (("dim", 0.476), ("lit", 0.525)):
+        (tmp_path / name).mkdir()
+        for number in range(5):
+            levels = (rng.normal(share, 0.01, (8, 8, channels)) * 2**bits).astype(np.uint16)
+            content = deep_png(levels) if channels == 3 else encoded(Image.fromarray(levels[..., 0]), "TIFF")
+            (tmp_path / name / f"{number}.img").write_bytes(content)
+    images = read(tmp_path, size=8)
+    assert images.preparation.bits == bits
+    assert images.take(np.arange(10)).mean((1, 2, 3)) == pytest.approx([121.4] * 5 + [133.9] * 5, abs=1.2)
+
+
+def test_the_scale_is_stored_in_the_run_and_the_export(tmp_path):
+    for name, level in (("dim", 1950), ("lit", 2150)):
+        (tmp_path / name).mkdir()
+        for number in range(20):
+            Image.fromarray(np.full((8, 8), level + number, np.uint16)).save(tmp_path / name / f"{number}.png")
+    run = cardfast.train(tmp_path, "mlp", report=False)
+    for subject in (run, cardfast.export(run).path):
+        dim, lit, beyond = cardfast.predict(
+            subject, [np.full((8, 8), level, np.uint16) for level in (1950, 2150, 9000)]
+        )
+        assert (dim.label, lit.label) == ("dim", "lit") and "past the 12 bits" in beyond.error
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "ImageJ=1.11a\nimages=N\nchannels=N\n",
+        '<OME><Pixels DimensionOrder="XYCZT" SizeC="N"/></OME>',
+        '{"shape": [N, 8, 8]}',
+    ],
+)
+def test_pages_that_are_channels_are_merged_or_refused(description):
+    def pages(count):
+        first, *others = (Image.new("L", (8, 8), 50 * (page + 1)) for page in range(count))
+        stated = description.replace("N", str(count))
+        return encoded(first, "TIFF", save_all=True, append_images=others, description=stated)
+
+    merging = Preparation(4, merge_pages=True)
+    assert to_pixels(pages(2), merging)[0, 0].tolist() == [50, 100, 0]
+    assert to_pixels(pages(2), Preparation(4))[0, 0].tolist() == [50] * 3  # as runs of format 1 were trained
+    with pytest.raises(Unreadable, match="5 channels"):
+        to_pixels(pages(5), merging)
+
+
+def test_odd_metadata_does_not_hide_a_picture():
+    # Orientation 6, and a resolution that is typed as text.
+    tags = struct.pack(">HHHII", 2, 0x0112, 3, 1, 6 << 16) + struct.pack(">HHI4s", 0x011A, 2, 3, b"72") + bytes(4)
+    mistyped = encoded(quadrants().transpose(Image.Transpose.ROTATE_90), "JPEG", exif=b"Exif\0\0MM\0*\0\0\0\x08" + tags)
+    png = encoded(quadrants())
+    huge_xmp = png[:33] + png_chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(bytes(2**21))) + png[33:]
+    junk = [encoded(quadrants(), format, exif=b"Exif\0\0junk and more junk") for format in ("PNG", "WEBP")]
+    assert all(distance(content) < 8 for content in (mistyped, huge_xmp, *junk))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_the_limit_is_cardfasts_own(monkeypatch, format):
+    expected, content = to_pixels(quadrants(), AS_IS), encoded(quadrants(), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert np.abs(to_pixels(content, AS_IS).astype(int) - expected).mean() < 8 and Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_decoding_leaves_the_host_alone(shapes):
+    code = f"""
+import sys, warnings
+from PIL import Image
+Image.MAX_IMAGE_PIXELS = 1000
+from cardfast.data.pixels import Preparation, to_pixels
+to_pixels({str(shapes / "test/bar/0.png")!r}, Preparation(8))
+assert Image.MAX_IMAGE_PIXELS == 1000 and "pillow_heif" not in sys.modules
+assert not any(rule[2] is Image.DecompressionBombWarning for rule in warnings.filters)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -39,7 +39,7 @@ def test_figures_equal_scikit_learns(classes):
 def test_a_difference_is_told_from_noise():
     good = guessed(5)
     bad = Evaluation("test", good.classes, good.paths, good.labels, np.roll(good.probabilities, 1, 1))
-    assert chance_of_difference(good, bad) < 0.001 and chance_of_difference(good, good) == 1
+    assert chance_of_difference(good.right, bad.right) < 0.001 and chance_of_difference(good.right, good.right) == 1
 
 
 @pytest.mark.parametrize("classes", [2, 53, 1000])

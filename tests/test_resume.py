@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cardfast
-from cardfast.training import checkpoint
+from cardfast.training import checkpoint, device
 from cardfast.training.progress import Progress
 from cardfast.training.run import open_run
 from pictures import put
@@ -107,3 +107,30 @@ def test_stored_format_1_opens_whole(cli):
     assert cardfast.evaluate(folder / "run").correct == expected["correct"]
     assert cli("report", folder / "run").status == 0
     assert len(cardfast.resume(folder / "unfinished", report=False).history) == 4
+
+
+def zero_the_middle(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) * 3 // 4 : len(content) * 3 // 4 + 64] = bytes(64)
+    path.write_bytes(content)
+
+
+def test_damage_inside_a_file_is_refused(shapes, run, onnx_file, interrupt, cli):
+    interrupt(shapes, 5)
+    zero_the_middle(Path("broken/checkpoint.safetensors"))
+    assert cli("resume", "broken").refused("checkpoint.safetensors", "damaged")
+    zero_the_middle(Path(shutil.copytree(run.path, "copy"), "results.safetensors"))
+    assert cli("eval", "copy").refused("results.safetensors", "damaged")
+    weights = cardfast.load_model(run).head.weight.detach().numpy().tobytes()
+    Path("model.onnx").write_bytes(Path(onnx_file).read_bytes().replace(weights, bytes(len(weights))))
+    assert cli("predict", "model.onnx", shapes).refused("damaged")
+
+
+def test_a_run_from_a_processor_with_bfloat16_follows_this_one(shapes, interrupt, cli, monkeypatch):
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
+    interrupt(shapes, 2)
+    shutil.copy("broken/recipe.toml", "theirs.toml")
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: False)
+    for command in (["resume", "broken"], ["train", shapes, "--recipe", "theirs.toml"]):
+        done = cli(*command, "--no-report", "--json")
+        assert done.json["recipe"]["precision"] == "float32" and "has no bfloat16" in done.err

@@ -66,7 +66,9 @@ def test_both_loops_and_a_notebook_agree_on_the_photo_recipe(shapes):
 
 
 def test_a_run_that_may_stop_early_stays_at_full_size(shapes):
-    runs = [cardfast.train(shapes, "cnn", epochs=2, patience=1, first_scale=scale, **SMALL) for scale in (0.5, 1)]
+    options = SMALL | {"recipe": "photo", "epochs": 2, "patience": 1}
+    runs = [cardfast.train(shapes, "cnn", **options, **own) for own in ({}, {"first_scale": 1})]
+    assert runs[0].recipe.first_scale < 1
     assert runs[0].weights_sha256 == runs[1].weights_sha256
 
 

@@ -82,7 +82,8 @@ def test_odd_batches_train_on_every_image(shapes, loop, bs):
 def test_a_nan_stops_the_run(shapes, cli, loop):
     wild = ("--optimizer", "sgd", "--lr", 1e30, "--no-batch-norm", "--bs", 4, "--loop", loop, "--out", "run")
     assert cli("train", shapes, *QUICK, *wild).refused("The loss became", "--lr")
-    assert cli("export", "run").refused("did not finish")
+    assert cli("export", "run").refused("did not finish", "lower --lr")
+    assert cli("resume", "run").refused("cannot go on", "lower --lr")
 
 
 def test_overfit(shapes):
@@ -175,6 +176,7 @@ def test_a_tuned_backbone_trains_as_timms_own():
     [
         ("cnn", "cuda", True),
         ("mlp", "cpu", False),
+        ("cnn", "mps", False),
         ("efficientnet_b0", "cpu", True),
         ("efficientnet_b0", "cuda", False),
     ],
@@ -185,10 +187,12 @@ def test_the_layout_follows_the_model_and_the_device(name, where, channels_last,
     assert (model.placed(where) == torch.channels_last) == channels_last
 
 
-def test_precision_follows_the_processor(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
-    assert device.settle(Recipe(device="cpu")).precision == "float32"
-    assert device.settle(Recipe(device="cpu", precision="bfloat16")).precision == "bfloat16"
+@pytest.mark.parametrize("asked", ["auto", "bfloat16", "float32"])
+@pytest.mark.parametrize("is_able", [False, True])
+def test_precision_follows_the_processor(monkeypatch, asked, is_able):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": is_able}, raising=False)
+    expected = "bfloat16" if is_able and asked != "float32" else "float32"
+    assert device.settle(Recipe(device="cpu", precision=asked)).precision == expected
 
 
 @pytest.mark.parametrize("name", AUGMENTATIONS)
@@ -232,5 +236,5 @@ def test_the_garbage_collector_is_left_as_it_was(shapes, tmp_path):
     ],
 )
 def test_depthwise_layers_keep_the_ordinary_layout_on_arm(architecture, model, layout, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"architecture": architecture})
+    monkeypatch.setattr("platform.machine", lambda: architecture)
     assert assemble(Recipe(model=model), (3, 32, 32), 2).layout == layout

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["BUILT_IN", "KAGGLE_CARDS", "built_in"]
 
-# %% ../../nbs/data/builtin.ipynb #9da9bd78
+# %% ../../nbs/data/builtin.ipynb #857b6b56
 import io
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import CardfastError, cause, note
-from ..files import atomic, cache_folder
+from ..files import atomic, cache_folder, write_text
 from .deck import sample_files
 
 BUILT_IN = ("sample", "digits", "mnist", "cifar10", "cards")
@@ -61,18 +61,23 @@ def _torchvision_files(name: str, folder: Path) -> Iterator[tuple[str, bytes]]:
             yield f"{split}/{label if name == 'mnist' else data.classes[label]}/{number:05}.png", _png(pixels)
 
 
-# %% ../../nbs/data/builtin.ipynb #e1cbc20f
+# %% ../../nbs/data/builtin.ipynb #1455a202
 def _download_cards(by_hand: Path) -> Path:
+    remembered = by_hand.with_suffix(".path")  # kagglehub asks the network on every call, even for what it has
+    if remembered.is_file() and (folder := Path(remembered.read_text(encoding="utf-8"))).is_dir():
+        return folder
     try:
         import kagglehub
 
         with redirect_stdout(io.StringIO()):
-            return Path(kagglehub.dataset_download(KAGGLE_CARDS))
+            folder = Path(kagglehub.dataset_download(KAGGLE_CARDS))
     except Exception as error:  # kagglehub passes on whatever its transport raises
         raise CardfastError(
             f"Could not download cards ({cause(error)}). It needs `pip install kagglehub`; or get Kaggle's "
             f"{KAGGLE_CARDS} yourself and put the zip at {by_hand}."
         ) from None
+    write_text(remembered, str(folder))
+    return folder
 
 
 # %% ../../nbs/data/builtin.ipynb #6ff48470

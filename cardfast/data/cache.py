@@ -3,10 +3,12 @@
 # %% auto #0
 __all__ = ["MANY_FILES", "LARGE_BYTES", "hash64", "Files", "read_ahead", "cached_pixels"]
 
-# %% ../../nbs/data/cache.ipynb #6b5739c5
+# %% ../../nbs/data/cache.ipynb #2bc15e5b
 import hashlib
 import mmap
 import os
+import struct
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -28,15 +30,17 @@ from .tree import Stamp, Tree
 
 MANY_FILES = 3000  # from which small ones are worth starting processes for
 LARGE_BYTES = 2**30  # from which a cache may not all be in memory
-_VERSION = 1  # of the record and the decoder
+_VERSION = 2  # of the record and the decoder
 
 
-# %% ../../nbs/data/cache.ipynb #47a1b26e
+# %% ../../nbs/data/cache.ipynb #23c3592b
 def _record_type(preparation: Preparation) -> np.dtype:
     return np.dtype(
         [
             ("crc", "<u4"),  # of the rest of the record
-            ("colour", "<u4"),  # whether colour was dropped to make it grey
+            ("colour", "<u2"),  # whether colour was dropped to make it grey
+            ("bits", "<u2"),  # that its levels need, if the file has 16
+            ("sides", "<u4", 2),  # of the picture in the file
             ("key", "<u8"),  # the file's name and stamp
             ("digest", "<u8"),  # the file's bytes
             ("look", "<u8"),  # the pixels
@@ -71,28 +75,27 @@ class Files:
         return Files(self.tree, self.names.take(rows), self.keys[rows], self.sizes[rows])
 
 
-# %% ../../nbs/data/cache.ipynb #9f86193a
+# %% ../../nbs/data/cache.ipynb #83a65598
 def _decode(tree: Tree, preparation: Preparation, files: list[tuple[str, int]]) -> list[bytes | str]:
     """For each name and key, the record or the reason why there is none."""
     results: list[bytes | str] = []
     for name, key in files:
         try:
             content = tree.read(name)
-            image = resized(content, preparation)
+            image, sides, bits = resized(content, preparation)
         except Exception as error:  # a damaged zip member raises its decompressor's own type
             results.append(getattr(error, "strerror", None) or cause(error))
             continue
         pixels = from_picture(image, preparation).tobytes()
-        numbers = (key, hash64(content), hash64(pixels))
-        body = (preparation.grey and has_colour(image)).to_bytes(4, "little")
-        body += b"".join(number.to_bytes(8, "little") for number in numbers) + pixels
+        lost_colour = preparation.grey and has_colour(image)
+        body = struct.pack("<2H2I3Q", lost_colour, bits, *sides, key, hash64(content), hash64(pixels)) + pixels
         results.append(zlib.crc32(body).to_bytes(4, "little") + body)
     return results
 
 
-# %% ../../nbs/data/cache.ipynb #7db03458
+# %% ../../nbs/data/cache.ipynb #74322055
 def _open(path: Path | None, record: np.dtype) -> np.ndarray:
-    with suppress(OSError):
+    with suppress(FileNotFoundError):  # another process may have trimmed the cache
         if path and (rows := path.stat().st_size // record.itemsize):
             return np.asarray(np.memmap(path, record, "r", shape=rows))
     return np.zeros(0, record)
@@ -116,15 +119,17 @@ def _rows_of(keys: np.ndarray, records: np.ndarray) -> np.ndarray:
     return np.append(intact, -1)[places(keys, records["key"][intact])]
 
 
-# %% ../../nbs/data/cache.ipynb #8ca61d82
+# %% ../../nbs/data/cache.ipynb #a2238f20
 def cached_pixels(files: Files, preparation: Preparation) -> tuple[np.ndarray, dict[int, str]]:
     """The records of the readable `files`, in order, and for the row of each other one, the reason."""
     record, folder, tree, keys = _record_type(preparation), cache_folder("pixels"), files.tree, files.keys
     family = f"{hash64(os.fsencode(f'{tree.root}{preparation}{_VERSION}{PIL.__version__}')):016x}"
-    path = folder / f"{family}-{hash64(keys.tobytes()):016x}.pixels"
+    wanted = f"{family}-{hash64(keys.tobytes()):016x}"
     with FileLock(folder / f"{family[:2]}.lock"):
-        earlier = sorted(folder.glob(f"{family}-*.pixels"))
-        old = _open(path if path in earlier else next(iter(earlier), None), record)
+        earlier = sorted(
+            folder.glob(f"{family}-*.pixels"), key=lambda file: (file.name.startswith(wanted), file.name[34:])
+        )
+        old = _open(earlier[-1] if earlier else None, record)
         known = _rows_of(keys, old)
         missing = np.flatnonzero(known < 0)
         decode = partial(_decode, tree, preparation)
@@ -132,16 +137,17 @@ def cached_pixels(files: Files, preparation: Preparation) -> tuple[np.ndarray, d
         def to_decode() -> Iterator[tuple[str, int]]:
             return ((files.names[row], keys.item(row)) for row in missing.data)
 
-        if path in earlier and len(keys) - len(missing) == len(old) and len(missing) <= len(keys) // 10 + 10:
+        is_same_data = bool(earlier) and earlier[-1].name.startswith(wanted)
+        if is_same_data and len(keys) - len(missing) == len(old) and len(missing) <= len(keys) // 10 + 10:
             retried = decode(list(to_decode()))
             if all(isinstance(result, str) for result in retried):
-                os.utime(path)
+                os.utime(earlier[-1])
                 return old, dict(zip(missing.tolist(), map(str, retried)))
 
         small = len(missing) >= MANY_FILES and bool(files.sizes[missing].mean() < 50_000)
         batch = max(1, min(512 if small else 8, (1 << 23) // record.itemsize))
         fresh = (result for part in ordered_map(decode, chunks(to_decode(), batch), small) for result in part)
-        unreadable = {}
+        path, unreadable = folder / f"{wanted}-{time.time_ns():016x}.pixels", {}
         with atomic(path, durable=False) as draft, draft.open("wb") as file:
             for row, old_row in enumerate(tqdm(known.data, "Reading images", leave=False, disable=None)):
                 result = old[old_row].tobytes() if old_row >= 0 else next(fresh)
@@ -150,7 +156,8 @@ def cached_pixels(files: Files, preparation: Preparation) -> tuple[np.ndarray, d
                 else:
                     file.write(result)
             fresh.close()
-        for stale in set(earlier) - {path}:
+        del old
+        for stale in earlier:
             with suppress(OSError):
                 stale.unlink()
         records = _open(path, record)

@@ -14,16 +14,18 @@ __all__ = [
     "describe",
 ]
 
-# %% ../../nbs/data/images.ipynb #5a04af0f
+# %% ../../nbs/data/images.ipynb #ec6852c7
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import CardfastError, note, some
 from ..recipe import Recipe
 from .cache import cached_pixels, read_ahead
+from .folders import dataset_places
 from .layout import SPLITS
 from .names import Names, places
 from .pixels import Preparation
@@ -35,7 +37,7 @@ MAX_UNREADABLE_SHARE = 0.2
 OVERFIT_IMAGES = 16
 
 
-# %% ../../nbs/data/images.ipynb #fcbf6a93
+# %% ../../nbs/data/images.ipynb #c6396672
 @dataclass(eq=False, repr=False)
 class LabelledImages:
     """One row for each readable image. A split is an array of rows."""
@@ -49,6 +51,11 @@ class LabelledImages:
     splits: dict[str, np.ndarray]
     records: np.ndarray
     skipped: list[Skipped] = field(default_factory=list)
+
+    @property
+    def places(self) -> list[Path]:
+        """The files and folders of the data, where nothing may be written."""
+        return dataset_places(self.source, self.names, self.classes)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The pixels of `rows`: batch x height x width x channels."""
@@ -70,10 +77,10 @@ class LabelledImages:
         return f"{len(self.classes):,} classes; {counts}; {self.preparation.size} px"
 
 
-# %% ../../nbs/data/images.ipynb #fe3ce68c
+# %% ../../nbs/data/images.ipynb #63a6bca5
 def preparation_of(recipe: Recipe) -> Preparation:
     """The part of a recipe that decides the pixels."""
-    return Preparation(recipe.size, recipe.grey, recipe.background)
+    return Preparation(recipe.size, recipe.grey, recipe.background, recipe.bits, recipe.merge_pages)
 
 
 # %% ../../nbs/data/images.ipynb #5e9aa156

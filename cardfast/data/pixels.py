@@ -2,39 +2,35 @@
 
 # %% auto #0
 __all__ = [
-    "MAX_PIXELS",
     "SUFFIXES",
     "Unreadable",
     "Preparation",
-    "open_image",
     "image_names",
-    "picture",
+    "Picture",
+    "read_picture",
     "to_pixels",
     "resized",
     "from_picture",
     "has_colour",
 ]
 
-# %% ../../nbs/data/pixels.ipynb #bb7c7de4
+# %% ../../nbs/data/pixels.ipynb #3a8242b7
 import io
 import os
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from ..errors import CardfastError, cause
+from . import formats
 from .tree import Contents, Tree
 
-MAX_PIXELS = 400_000_000
-# Pillow knows more, but some of those run outside programs.
-_FORMATS = ("JPEG", "PNG", "HEIF", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 SUFFIXES = tuple(
     f".{suffix}"
     for suffix in ("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "avif", "heic", "heif", "hif")
@@ -42,17 +38,13 @@ SUFFIXES = tuple(
 )
 _LARGE = threading.Lock()
 
-pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
 
 # %% ../../nbs/data/pixels.ipynb #0838ae0f
 class Unreadable(CardfastError):
     """One image cannot be decoded; the message is the reason."""
 
 
-# %% ../../nbs/data/pixels.ipynb #34f72508
+# %% ../../nbs/data/pixels.ipynb #14452f21
 @dataclass(frozen=True)
 class Preparation:
     """How an image becomes a model's input. It is stored with every run and export."""
@@ -60,90 +52,95 @@ class Preparation:
     size: int
     grey: bool = False
     background: int = 128
+    bits: int = 16  # that are in use in a 16-bit file
+    merge_pages: bool = False  # of a TIFF, where they are channels
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.size, self.size, 1 if self.grey else 3
 
 
-# %% ../../nbs/data/pixels.ipynb #eebd8a07
+# %% ../../nbs/data/pixels.ipynb #69637849
 @contextmanager
 def _as_unreadable() -> Iterator[None]:
     try:
         yield
-    except UnidentifiedImageError:
-        raise Unreadable("not an image in a known format") from None
-    except Image.DecompressionBombError:
-        raise Unreadable(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except Exception as error:  # decoders raise nearly every type on a damaged file
         raise Unreadable(getattr(error, "strerror", None) or cause(error)) from None
 
 
-# %% ../../nbs/data/pixels.ipynb #c485f0df
-def open_image(source: Any) -> Image.Image:
-    """Open a path, bytes, a file, a PIL image or an array, by its content, without decoding it yet."""
-    with _as_unreadable():
-        if isinstance(source, Image.Image):
-            return source
-        if isinstance(source, bytes | bytearray | memoryview):
-            if not len(source):
-                raise ValueError("an empty file")
-            source = io.BytesIO(source)
-        if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
-            return _from_array(np.asarray(source))
-        image = Image.open(source, formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if image.format == "PNG":  # decoding does not look at the checksums, and verifying uses the image up
-            image.verify()
-            return Image.open(source, formats=("PNG",))
-        return image
+# %% ../../nbs/data/pixels.ipynb #d67037e7
+def _content(source: Any) -> bytes | None:
+    """The bytes of a path, a file or an image that is not yet decoded. `None` for pixels in memory."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, str | os.PathLike):
+        return Path(source).read_bytes()
+    if isinstance(source, Image.Image):  # opened afresh, to be read as its file is and to leave the caller's alone
+        is_unread = getattr(source, "tile", None) and source.format in ("JPEG", "PNG", "TIFF") and not source.tell()
+        source = getattr(source, "fp", None) if is_unread else None
+    if not hasattr(source, "read"):
+        return None
+    with suppress(AttributeError, io.UnsupportedOperation):
+        source.seek(0)
+    return source.read()
 
 
-# %% ../../nbs/data/pixels.ipynb #5bbdd49a
+# %% ../../nbs/data/pixels.ipynb #36d10091
 def image_names(tree: Tree, contents: Contents) -> list[str]:
     """The files with an image's suffix, so that a damaged one is reported, and any others that open as images."""
 
     def opens(name: str) -> bool:
         with suppress(Exception), tree.open(name) as file:
-            return bool(Image.open(file, formats=_FORMATS))
+            return bool(formats.identify(file))
         return False
 
     return sorted(name for name in contents.files if name.lower().endswith(SUFFIXES) or opens(name))
 
 
-# %% ../../nbs/data/pixels.ipynb #a3b6065e
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
-    if array.ndim not in (2, 3) or not array.size or (array.ndim == 3 and array.shape[2] > 4):
-        raise ValueError(f"an array of shape {array.shape} is not one image")
-    return Image.fromarray(_eight_bits(array[..., 0] if array.shape[2:] == (1,) else array))
-
-
-# %% ../../nbs/data/pixels.ipynb #51be0409
-def _eight_bits(levels: np.ndarray) -> np.ndarray:
-    """Scale by the range of the type, never of the picture, so that a dark image stays dark."""
+# %% ../../nbs/data/pixels.ipynb #c0018748
+def _eight_bits(levels: np.ndarray, bits: int) -> np.ndarray:
     if levels.dtype == np.uint8:
         return levels
-    top = 65535 if levels.dtype.kind == "u" and levels.itemsize == 2 else 1 if levels.dtype.kind in "fb" else 255
+    is_deep = levels.dtype.kind == "u" and levels.itemsize == 2
+    top = 2**bits - 1 if is_deep else 1 if levels.dtype.kind in "fb" else 255
     slack = 0.01 * (top == 1)
-    if not (levels.min() >= -slack and levels.max() <= top + slack):
+    if is_deep and (levels > top).mean() > 0.01:  # a few may saturate, as on a sensor
+        raise ValueError(
+            f"its levels reach {levels.max():,}, past the {bits} bits of this model; train with more --bits"
+        )
+    if not is_deep and not (levels.min() >= -slack and levels.max() <= top + slack):
         raise ValueError(f"{levels.dtype} pixels must lie between 0 and {top}")
     return (levels.astype(np.float32).clip(0, top) * (255 / top)).round().astype(np.uint8)
 
 
-# %% ../../nbs/data/pixels.ipynb #ef913b6f
-def _as_seen(image: Image.Image, background: int) -> Image.Image:
-    """The picture that a viewer shows, in mode L or RGB."""
+# %% ../../nbs/data/pixels.ipynb #b37505b0
+def _from_array(array: np.ndarray, bits: int) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim not in (2, 3) or not array.size or (array.ndim == 3 and array.shape[2] > 4):
+        raise ValueError(f"an array of shape {array.shape} is not one image")
+    return Image.fromarray(_eight_bits(array[..., 0] if array.shape[2:] == (1,) else array, bits))
+
+
+# %% ../../nbs/data/pixels.ipynb #f98adb45
+def _as_seen(image: Image.Image, preparation: Preparation) -> tuple[Image.Image, int]:
+    """The picture that a viewer shows, in mode L or RGB, and how many bits it needs if it is stored in 16."""
+    background = preparation.background
     if image.mode.startswith("I") or image.mode == "F":
         levels = np.asarray(image)
         if image.mode == "I" and levels.min() >= 0 and levels.max() < 2**16:
             levels = levels.astype(np.uint16)
-        if getattr(image, "tag_v2", {}).get(258) == (12,):  # TIFF's BitsPerSample
-            levels = levels << 4
         clear = levels == image.info.get("transparency", -1)
-        return Image.fromarray(np.where(clear, np.uint8(background), _eight_bits(levels)))
+        used = int(levels.max()).bit_length() if levels.dtype.kind == "u" else 0
+        if getattr(image, "tag_v2", {}).get(258) == (12,):  # TIFF's BitsPerSample, which states the range
+            levels, used = _eight_bits(levels << 4, 16), 0
+        return Image.fromarray(np.where(clear, np.uint8(background), _eight_bits(levels, preparation.bits))), used
+    return _in_colour(image, background), 0
+
+
+# %% ../../nbs/data/pixels.ipynb #5ebab441
+def _in_colour(image: Image.Image, background: int) -> Image.Image:
     if image.has_transparency_data:
         backdrop = Image.new("RGBA", image.size, (background, background, background, 255))
         return Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB")
@@ -155,23 +152,64 @@ def _as_seen(image: Image.Image, background: int) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
-# %% ../../nbs/data/pixels.ipynb #49c505bc
-def picture(source: Any, background: int = 128, at_least: int | None = None) -> Image.Image:
-    """The upright picture in mode L or RGB. A large JPEG is decoded at a reduced size, of `at_least` a side."""
-    image = open_image(source)
+# %% ../../nbs/data/pixels.ipynb #534406fb
+def _decoded(image: Image.Image, content: bytes | None, preparation: Preparation) -> tuple[Image.Image, int]:
+    """`_as_seen`, for the current page of an opened image."""
+    is_deep_colour = formats.is_deep_colour(image)
+    _scale_clear_level(image)
+    formats.decode(image)
+    image = formats.upright(image)
+    if not (is_deep_colour and content):
+        return _as_seen(image, preparation)
+    pixels = np.array(image)
+    used = 8 + int(pixels[..., :3].max()).bit_length()
+    if preparation.bits < 16:
+        levels = pixels[..., :3].astype(np.uint16) << 8 | formats.low_bytes(content)
+        pixels[..., :3] = _eight_bits(levels, preparation.bits)
+        image = Image.fromarray(pixels)
+    return _in_colour(image, preparation.background), used
+
+
+# %% ../../nbs/data/pixels.ipynb #6f093f3a
+def _merged(channels: list[Image.Image]) -> Image.Image:
+    """Two or three channels as red, green and blue, as ImageJ shows them."""
+    black = Image.new("L", channels[0].size)
+    return Image.merge("RGB", [*(channel.convert("L") for channel in channels), black][:3])
+
+
+# %% ../../nbs/data/pixels.ipynb #17a5ae3c
+class Picture(NamedTuple):
+    """An upright image in mode L or RGB, with what was learned of its file."""
+
+    image: Image.Image
+    size: tuple[int, int]  # before any reduction
+    bits: int = 0  # that its levels need, if they are stored in 16
+
+
+# %% ../../nbs/data/pixels.ipynb #14801879
+def read_picture(source: Any, preparation: Preparation, at_least: int | None = None) -> Picture:
+    """Decode a path, bytes, a file, a PIL image or an array. A large JPEG is reduced, to `at_least` a side."""
     with _as_unreadable():
-        if image is source and _is_unread_jpeg(image):
-            image.fp.seek(0)  # type: ignore[attr-defined]
-            image = open_image(image.fp.read())  # type: ignore[attr-defined]
-        if at_least and image is not source and image.format in ("JPEG", "MPO"):
+        content = _content(source)
+        if content is not None:
+            image = formats.open_content(content)
+        else:
+            image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source), preparation.bits)
+        size = image.size
+        if at_least and content and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
+        pages = formats.channel_pages(image) if preparation.merge_pages and content else 1
         # The largest take turns, since each needs several copies of itself while it is converted.
-        with _LARGE if image.width * image.height > MAX_PIXELS // 8 else nullcontext():
-            _scale_clear_level(image)
-            image.load()
-            if image.getexif().get(0x0112, 1) != 1:
-                image = ImageOps.exif_transpose(image)
-            return _as_seen(image, background)
+        with _LARGE if image.width * image.height > formats.MAX_PIXELS // 8 else nullcontext():
+            seen, bits = _decoded(image, content, preparation)
+            channels = [seen]
+            for page in range(1, pages):
+                image = formats.open_content(content or b"")
+                image.seek(page)
+                seen, own_bits = _decoded(image, content, preparation)
+                channels.append(seen)
+                bits = max(bits, own_bits)
+        return Picture(_merged(channels) if pages > 1 else seen, size, bits)
 
 
 # %% ../../nbs/data/pixels.ipynb #99b6cad4
@@ -182,24 +220,17 @@ def _scale_clear_level(image: Image.Image) -> None:
             image.info["transparency"] *= {"L;2": 85, "L;4": 17}.get(tile.args, 1)
 
 
-# %% ../../nbs/data/pixels.ipynb #9ca6f0c3
-def _is_unread_jpeg(image: Image.Image) -> bool:
-    """Such an image is opened afresh, to be reduced as its file would be without shrinking the caller's object."""
-    return image.format == "JPEG" and bool(getattr(image, "tile", None) and getattr(image, "fp", None))
-
-
-# %% ../../nbs/data/pixels.ipynb #647e1c22
+# %% ../../nbs/data/pixels.ipynb #6d967c41
 def to_pixels(source: Any, preparation: Preparation) -> np.ndarray:
     """A model's input as uint8, height x width x channels."""
-    return from_picture(resized(source, preparation), preparation)
+    return from_picture(resized(source, preparation).image, preparation)
 
 
-# %% ../../nbs/data/pixels.ipynb #50032a29
-def resized(source: Any, preparation: Preparation) -> Image.Image:
+# %% ../../nbs/data/pixels.ipynb #4351ad7b
+def resized(source: Any, preparation: Preparation) -> Picture:
     """The picture at the model's size, still in its own colours."""
-
-    seen = picture(source, preparation.background, at_least=2 * preparation.size)
-    return seen.resize((preparation.size, preparation.size), Image.Resampling.BILINEAR)
+    seen = read_picture(source, preparation, at_least=2 * preparation.size)
+    return seen._replace(image=seen.image.resize((preparation.size, preparation.size), Image.Resampling.BILINEAR))
 
 
 # %% ../../nbs/data/pixels.ipynb #3ecb85e2

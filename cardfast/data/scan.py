@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Listing", "class_matcher", "locate", "tree_of", "scan"]
 
-# %% ../../nbs/data/scan.ipynb #62c297bd
+# %% ../../nbs/data/scan.ipynb #487d6bb7
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -14,18 +14,21 @@ from pathlib import Path
 import numpy as np
 
 from ..collector import uncollected
-from ..errors import CardfastError, some
+from ..errors import CardfastError, printable, some
 from ..files import PathLike
-from ..recipe import Recipe
+from ..recipe import COLUMNS, Recipe
+from .archives import is_archive, is_garbled
 from .builtin import BUILT_IN, built_in
 from .cache import Files
-from .layout import SPLITS, Entry, folded, from_folders
+from .finder import Finder
+from .folders import dataset_places
+from .layout import SPLITS, TABLE_SUFFIXES, Entry, folded, from_folders, is_table
 from .pixels import SUFFIXES, image_names
-from .table import TABLE_SUFFIXES, from_table
-from .tree import Contents, Skipped, Tree, is_archive, open_tree
+from .table import from_table
+from .tree import Skipped, Stamp, Tree, open_tree
 
 
-# %% ../../nbs/data/scan.ipynb #dbc3d0b4
+# %% ../../nbs/data/scan.ipynb #50385c96
 @dataclass(eq=False)
 class Listing:
     """The labelled files of a dataset, sorted by name."""
@@ -37,6 +40,12 @@ class Listing:
     splits: dict[str, np.ndarray]  # the rows of each; where the data does not say, all are `train`
     says_splits: bool
     skipped: list[Skipped]
+    table: str = ""  # where the labels came from, unless from folders
+
+    @property
+    def places(self) -> list[Path]:
+        """The files and folders of the data, where nothing may be written."""
+        return dataset_places(self.source, self.files.names, self.classes)
 
     def only(self, split: str, called: str) -> "Listing":
         """The files of one split, under the name `called`."""
@@ -80,66 +89,71 @@ def locate(data: PathLike) -> str:
     return str(data)
 
 
-# %% ../../nbs/data/scan.ipynb #358b2a7f
-def tree_of(source: str) -> tuple[Tree, str]:
+# %% ../../nbs/data/scan.ipynb #6e68f204
+def tree_of(source: str, encoding: str = "") -> tuple[Tree, str]:
     """The tree of located data, and the name of the label table if that is what the data is."""
     path = Path(source) if Path(source).is_absolute() else built_in(locate(source))
-    table = path.name if path.is_file() and path.suffix.lower() in (*TABLE_SUFFIXES, ".txt") else ""
+    table = path.name if is_table(str(path)) else ""
     if path.is_dir():  # a download's folder, with the archive still packed
         with os.scandir(path) as entries:
             inside = list(islice((entry.path for entry in entries if not entry.name.startswith(".")), 2))
         path = Path(inside[0]) if len(inside) == 1 and is_archive(inside[0]) else path
-    return open_tree(path.parent if table else path), table
+    return open_tree(path.parent if table else path, encoding), table
 
 
-# %% ../../nbs/data/scan.ipynb #1bf49bf5
-def _labelled(
-    data: PathLike, tree: Tree, table: str, contents: Contents, recipe: Recipe
-) -> tuple[list[Entry], list[Skipped], bool]:
-    """The labelled images, what was left out, and whether a table said so."""
+# %% ../../nbs/data/scan.ipynb #8481c739
+def _from_tree(data: PathLike, tree: Tree, recipe: Recipe) -> tuple[list[Entry], list[Skipped], dict[str, Stamp], str]:
+    """The labelled images of a folder or archive, what was left out, the files' stamps, and any table used."""
+    contents = tree.contents()
     names = image_names(tree, contents)
-    if not names and not table:
+    if not names:
         raise CardfastError(f"There are no images in {data}.")
-
-    entries, skipped = ([], []) if table else from_folders(names, contents)
-    if not table and (len({entry.label for entry in entries}) < 2 or recipe.label_column):
-        tables = sorted(name for name in contents.files if name.lower().endswith(TABLE_SUFFIXES))
+    if tree.zipped and (garbled := next(filter(is_garbled, names), None)):
+        raise CardfastError(
+            f"{data} has names that are not {tree.encoding}, such as {printable(garbled)}. Set --name-encoding to that "
+            "of the computer that packed it: cp437 (Western), cp866 or cp1251 (Cyrillic), gbk, big5, cp932 (Japanese)."
+        )
+    entries, skipped = from_folders(names, contents)
+    tables = sorted(name for name in contents.files if name.lower().endswith(TABLE_SUFFIXES))
+    if tables and (len({entry.label for entry in entries}) < 2 or any(getattr(recipe, key) for key in COLUMNS)):
         if len(tables) > 1:
             raise CardfastError(
-                f"{data} has no class folders and several tables: {some(tables)}. Give one as the data."
+                f"{data} has several tables that may hold its labels: {some(tables)}. Give one as the data."
             )
-        table = "".join(tables)
+        return *from_table(Finder(tree, tables[0], contents), recipe), contents.files, tables[0]
+    folders = {entry.name.rpartition("/")[0] for entry in entries}
+    others = sorted({name for name in contents.files if not name.lower().endswith(SUFFIXES)}.difference(names))
+    skipped += [Skipped(name, "not an image") for name in others if name.rpartition("/")[0] in folders]
+    return entries, sorted(contents.skipped) + skipped, contents.files, ""
+
+
+# %% ../../nbs/data/scan.ipynb #5f579131
+@uncollected()
+def scan(data: PathLike, recipe: Recipe | None = None) -> Listing:
+    """Find the labelled images in a folder, an archive, a label table or a built-in dataset."""
+    source, recipe = locate(data), recipe or Recipe()
+    tree, table = tree_of(source, recipe.name_encoding)
     if table:
-        entries, skipped = from_table(tree, table, names, contents, recipe)
+        finder = Finder(tree, table)
+        (entries, skipped), stamps = from_table(finder, recipe), finder.stamps
     else:
-        folders = {entry.name.rpartition("/")[0] for entry in entries}
-        others = sorted({name for name in contents.files if not name.lower().endswith(SUFFIXES)}.difference(names))
-        skipped += [Skipped(name, "not an image") for name in others if name.rpartition("/")[0] in folders]
+        entries, skipped, stamps, table = _from_tree(data, tree, recipe)
     if not entries:
         why = f" {skipped[0].path}: {skipped[0].reason}." if table and skipped else ""
         raise CardfastError(
             f"The images in {data} have no labels.{why} Put each class in a folder of its own, or give a label table."
         )
-    return entries, skipped, bool(table)
-
-
-# %% ../../nbs/data/scan.ipynb #8e66de63
-@uncollected()
-def scan(data: PathLike, recipe: Recipe | None = None) -> Listing:
-    """Find the labelled images in a folder, an archive, a label table or a built-in dataset."""
-    tree, table = tree_of(source := locate(data))
-    contents = tree.contents()
-    entries, skipped, typed = _labelled(data, tree, table, contents, recipe or Recipe())
     entries.sort()
-    meant = _one_spelling(entries, typed)
+    meant = _one_spelling(entries, bool(table))
     index = {name: label for label, name in enumerate(sorted(set(meant.values())))}
     sides = np.fromiter((SPLITS.index(entry.split or "train") for entry in entries), np.int8)
     return Listing(
         source,
-        Files.of(tree, [entry.name for entry in entries], contents.files),
+        Files.of(tree, [entry.name for entry in entries], stamps),
         list(index),
         np.fromiter((index[meant[entry.label]] for entry in entries), np.int64),
         {split: rows for side, split in enumerate(SPLITS) if len(rows := np.flatnonzero(sides == side))},
         any(entry.split for entry in entries),
-        sorted(contents.skipped) + skipped,
+        skipped,
+        table,
     )

@@ -3,7 +3,8 @@
 # %% auto #0
 __all__ = ["block_of", "unlisted_loaders", "datablock", "dataloaders"]
 
-# %% ../../nbs/learning/block.ipynb #da57b8b8
+# %% ../../nbs/learning/block.ipynb #6707273b
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,22 +12,60 @@ from typing import Any
 import numpy as np
 from fastai.data.block import CategoryBlock, DataBlock, TransformBlock
 from fastai.data.core import DataLoaders
+from fastcore.basics import listify
 
 from ..data.images import describe
+from ..data.scan import locate
+from ..errors import CardfastError
 from ..files import PathLike
-from ..recipe import Recipe, given_settings
+from ..recipe import Recipe, deliberate, given_settings
 from ..training.device import settle
+from ..training.idle import check_data_settings
 from ..training.prepare import Prepared, prepare
 from .loader import CachedDL
 from .transforms import Items, LabelOf, ReadImage, ToFloats, items_of
 
 
-# %% ../../nbs/learning/block.ipynb #ebe01551
+# %% ../../nbs/learning/block.ipynb #3ba4c742
+def _check_source(data: Prepared, source: Any) -> None:
+    if source is None:
+        return
+    if isinstance(source, str | os.PathLike):
+        is_same = os.path.realpath(locate(source)) == os.path.realpath(data.images.source)
+    else:
+        given = source if isinstance(source, dict) else {"train": source}
+        is_same = isinstance(data.origin, dict) and all(data.origin.get(key) is own for key, own in given.items())
+    if not is_same:
+        raise CardfastError(
+            f"This DataBlock was made for {data.images.source}. Call cardfast.datablock on the other data."
+        )
+
+
+# %% ../../nbs/learning/block.ipynb #b610def4
+def _check_shape_transforms(data: Prepared, item_tfms: Any) -> None:
+    for step in listify(item_tfms):
+        name = type(step).__name__
+        if data.images.tree and (name == "RatioResize" or (name == "Resize" and step.method != "squish")):
+            widths, heights = data.images.records["sides"].T
+            if (widths != heights).any():
+                raise CardfastError(
+                    f"{name} cannot keep these images' shape, since cardfast has already squeezed each into a square. "
+                    "Set size= for that, or give a Dataset with your own transforms to pad or crop."
+                )
+
+
+# %% ../../nbs/learning/block.ipynb #7dc2e42b
 def block_of(data: Prepared, item_tfms: Any = None, batch_tfms: Any = None) -> DataBlock:
     """The DataBlock of prepared images."""
     data = replace(data, recipe=settle(data.recipe))
     recipe, images = data.recipe, data.images
     train, valid = images.splits["train"], images.splits["valid"]
+
+    _check_shape_transforms(data, item_tfms)
+
+    def get_items(source: Any) -> list[Any]:
+        _check_source(data, source)
+        return items_of(data, np.union1d(train, valid))
 
     def splitter(items: Sequence[Any]) -> tuple[list[int], list[int]]:
         rows = np.array([item.row for item in items])
@@ -41,7 +80,7 @@ def block_of(data: Prepared, item_tfms: Any = None, batch_tfms: Any = None) -> D
     )
     return DataBlock(
         blocks=(pictures, CategoryBlock(vocab=images.classes, sort=False)),
-        get_items=lambda _: items_of(data, np.union1d(train, valid)),
+        get_items=get_items,
         splitter=splitter,
         get_y=LabelOf(images.classes),
         item_tfms=item_tfms,
@@ -60,7 +99,7 @@ def unlisted_loaders(data: Prepared) -> DataLoaders:
     return dls
 
 
-# %% ../../nbs/learning/block.ipynb #f88ccc6b
+# %% ../../nbs/learning/block.ipynb #82105861
 def datablock(
     data: Any,
     *,
@@ -72,6 +111,8 @@ def datablock(
 ) -> DataBlock:
     """The DataBlock of `data`, to change before calling its `dataloaders(data)`. `classes` fixes their order."""
     prepared = prepare(data, given_settings(recipe, **options), classes)
+    prepared.chosen = deliberate(recipe, **options)
+    check_data_settings(prepared.chosen, prepared.recipe, prepared.origin)
     describe(prepared.images)
     return block_of(prepared, item_tfms, batch_tfms)
 

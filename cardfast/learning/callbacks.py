@@ -7,6 +7,7 @@ __all__ = [
     "Accumulate",
     "Clip",
     "Schedule",
+    "SlowerBody",
     "KeepHistory",
     "StopEarly",
     "TellWatchers",
@@ -91,6 +92,17 @@ class Schedule(Callback):
         momentum = self.momentum(progress)
         for hypers, rate in zip(learn.opt.hypers.items, self.rates):
             hypers.update(lr=rate(progress), mom=momentum)
+
+
+# %% ../../nbs/learning/callbacks.ipynb #dc9de735
+class SlowerBody(Callback):
+    """Keep the body `lr_mult` times slower than the last layer, where another callback sets one rate for both."""
+
+    order, run_valid = 61, False
+
+    def before_batch(self) -> None:
+        body, head = self.learn.opt.hypers.items
+        body["lr"] = head["lr"] / self.learn.recipe.lr_mult
 
 
 # %% ../../nbs/learning/callbacks.ipynb #8ea99428

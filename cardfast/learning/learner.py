@@ -3,7 +3,10 @@
 # %% auto #0
 __all__ = ["accuracy", "schedule", "Learner", "learner"]
 
-# %% ../../nbs/learning/learner.ipynb #c92dcdf1
+# %% ../../nbs/learning/learner.ipynb #45dc794d
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,24 +14,28 @@ from typing import Any
 import fastai.learner
 from fastai.callback.core import Callback, TrainEvalCallback
 from fastai.callback.progress import ProgressCallback
-from fastai.callback.schedule import ParamScheduler, SchedLin, combine_scheds, combined_cos
+from fastai.callback.schedule import LRFinder, ParamScheduler, SchedLin, combine_scheds, combined_cos
 from fastai.data.core import DataLoaders
 from fastcore.basics import listify
 from torch import Tensor, nn
 
 from ..errors import CardfastError
-from ..files import PathLike
-from ..recipe import Recipe, given_settings
+from ..files import PathLike, PortablePath
+from ..recipe import READING, Recipe, deliberate, given_settings
 from ..training import team
 from ..training.augment import scale_at
+from ..training.checkpoint import checksum
 from ..training.classifier import Classifier
+from ..training.destination import outside
+from ..training.idle import check_data_settings, check_training_settings, refuse_idle
 from ..training.job import Job, Tally, new_job
 from ..training.prepare import settings_of
 from . import callbacks
-from .adopt import adopt, data_of, images_of
+from .adopt import adopt, changes_in, data_of, images_of
 from .distribute import Distribute
 from .loader import CachedDL
 from .optimizer import RecipeOptimizer
+from .record import custom_parts
 
 _MOMENTUMS = (0.95, 0.85, 0.95)
 _BETWEEN_EPOCHS = ("_create", "_fit", "_epoch", "_train", "_validate")
@@ -69,13 +76,14 @@ def _leaves_the_step_alone(callback: Callback) -> bool:
     return kind.__call__ is Callback.__call__ and all(name.endswith(_BETWEEN_EPOCHS) for name in events)
 
 
-# %% ../../nbs/learning/learner.ipynb #37195c0d
+# %% ../../nbs/learning/learner.ipynb #caa47cd0
 class Learner(fastai.learner.Learner):
     """A fastai Learner that carries a job."""
 
     model: Any
     loss_number = 0.0
     recipe_began: int | None = None  # at which epoch, if the last fit followed the recipe
+    augments_answers = False  # true only within `tta`
 
     def __init__(self, dls: DataLoaders, job: Job, bars: bool = True, metrics: Any = None, **kwargs: Any) -> None:
         self.job, self.recipe = job, job.recipe
@@ -100,6 +108,8 @@ class Learner(fastai.learner.Learner):
             "default_cbs": False,
         }
         super().__init__(dls, job.model, **defaults | kwargs | {"cbs": own + listify(kwargs.get("cbs"))})
+        self.weights_checksum = checksum(job.model.state_dict())
+        self.recipe_began = 0 if job.history else None
 
     def fine_tune(
         self,
@@ -120,12 +130,17 @@ class Learner(fastai.learner.Learner):
         """fastai's `fine_tune`, with the recipe's value for whatever is not given."""
         if start_epoch:
             raise CardfastError("start_epoch cannot continue a run exactly. Use cardfast.train and cardfast.resume.")
+        wd = self.wd if wd is None else wd
         rates = {"lr": base_lr, "lr_mult": lr_mult, "warmup": pct_start, "div": div, "weight_decay": wd}
-        self.job.recipe = replace(
-            self.recipe, **given_settings(None, epochs=epochs, freeze_epochs=freeze_epochs, **rates)
-        )
-        self.job.tally, self.job.best_weights = Tally(), {}
-        self.follow_recipe(len(self.job.history), cbs, div_final, moms or self.moms)
+        chosen = given_settings(None, epochs=epochs, freeze_epochs=freeze_epochs, **rates)
+        moms = tuple(moms or self.moms)
+        unrecorded = {"div_final": div_final != 1e5 and div_final, "moms": moms != _MOMENTUMS and moms}
+        recipe = replace(self.recipe, **chosen)
+        check_training_settings(chosen | unrecorded, recipe)
+        self.job.recipe, self.job.tally, self.job.best_weights = recipe, Tally(), {}
+        extras = [f"{name}={value}" for name, value in unrecorded.items() if value]
+        with self._recorded("fine_tune", cbs, extras):
+            self.follow_recipe(len(self.job.history), cbs, div_final, moms)
 
     def follow_recipe(
         self, first: int = 0, cbs: Any = None, div_final: float = 1e5, moms: tuple[float, ...] = _MOMENTUMS
@@ -149,30 +164,92 @@ class Learner(fastai.learner.Learner):
                 self.recipe_began = first
                 super().fit(left, wd=recipe.weight_decay, cbs=own + listify(cbs))
 
-    def fit(self, *args: Any, **kwargs: Any) -> None:
-        self.job.tally, self.recipe_began = Tally(), None  # an interrupted fit may have left half an epoch
+    def fit(
+        self, n_epoch: int, lr: Any = None, wd: float | None = None, cbs: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        caller = inspect.stack(0)[1].function  # fit_one_cycle and its like all end here
+        self.job.tally, began = Tally(), self.recipe_began  # an interrupted fit may have left half an epoch
+        self.recipe_began = None
         self.model.zero_grad()
-        super().fit(*args, **kwargs)
+        if any(isinstance(callback, LRFinder) for callback in listify(cbs)):
+            try:
+                return super().fit(n_epoch, lr, wd, cbs, *args, **kwargs)
+            finally:
+                self.job.tally, self.recipe_began = Tally(), began
+        with self._recorded(caller if caller.startswith("fit_") else "fit", cbs):
+            return super().fit(n_epoch, lr, wd, cbs, *args, **kwargs)
+
+    @contextmanager
+    def _recorded(self, method: str, cbs: Any, extras: Sequence[str] = ()) -> Iterator[None]:
+        """Note a fit among the job's departures, unless it is the very training that the recipe describes."""
+        job, before = self.job, len(self.job.history)
+        job.provenance.departures += self._changed_by_hand()
+        extras, is_whole = [*extras, *custom_parts(self, listify(cbs))], False
+        try:
+            yield
+            is_whole = True
+        finally:
+            self.weights_checksum = checksum(job.model.state_dict())
+            if method != "fine_tune" or before or extras or not is_whole:
+                peak = max(getattr(self.recorder, "lrs", []), default=0)
+                ran = f"{method} ran {len(job.history) - before} epoch(s) at a peak rate of {peak:.3g}"
+                details = [f"after {before} earlier one(s)"] if before else []
+                details += [f"with {' and '.join(extras)}"] if extras else []
+                details += [] if is_whole else ["and was interrupted"]
+                job.provenance.departures.append(", ".join([ran, *details]))
+
+    def _changed_by_hand(self) -> list[str]:
+        is_same = checksum(self.job.model.state_dict()) == self.weights_checksum
+        return [] if is_same else ["its weights were loaded or changed outside training"]
+
+    def departures(self) -> list[str]:
+        """What was done to the model that its recipe does not say."""
+        untrained = [] if self.job.history else ["it has not been trained"]
+        return self.job.provenance.departures + self._changed_by_hand() + untrained
+
+    def lr_find(self, start_lr: Any = None, end_lr: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """fastai's `lr_find`, for the rate that `fine_tune` takes: the last layer's, with the body `lr_mult` slower."""
+        recipe = self.recipe
+        if not recipe.zero_head:
+            return super().lr_find(start_lr or 1e-7, end_lr or 10, *args, **kwargs)
+        # From a last layer of zeros the loss falls without noise at the tiniest rate, which passes for a valley.
+        with self.added_cbs([callbacks.SlowerBody()]):
+            return super().lr_find(start_lr or recipe.lr / 20, end_lr or recipe.lr * 500, *args, **kwargs)
+
+    def tta(self, *args: Any, **kwargs: Any) -> Any:
+        """fastai's `tta`, the one way to ask for answers on augmented images."""
+        self.augments_answers = True
+        try:
+            return super().tta(*args, **kwargs)
+        finally:
+            self.augments_answers = False
 
     def all_batches(self) -> None:
         dl = self.dl
         if isinstance(dl, CachedDL) and any(
-            getattr(dl.recipe, key) != getattr(self.recipe, key) for key in ("size", "grey", "background")
+            getattr(dl.recipe, key) != getattr(self.recipe, key) for key in ("size", "grey", "background", "bits")
         ):
             raise CardfastError("This loader prepares images for another model. Make it from `learn.dls`.")
         first, self.n_iter = self.job.tally.steps if self.training else 0, len(dl)
         epoch = len(self.job.history)
         scale = 1 if self.recipe_began is None else scale_at(self.job.recipe, epoch - self.recipe_began)
+        is_plain = isinstance(dl, CachedDL) and not self.training and not self.augments_answers
+        as_validation = dl.dataset.set_split_idx(1) if is_plain else nullcontext()
         if isinstance(dl, CachedDL) and (self.training or team.size() > 1):
             dl = dl.batches(epoch, first, slice(team.rank(), None, team.size()), scale)
         as_made = self.model is self.job.model and self.loss_func is self.job.loss
         replays = self.training and as_made and all(map(_leaves_the_step_alone, self.cbs))
         self.model = self.job.forward(scale) if replays else self.model
         try:
-            for number, batch in enumerate(dl, first):
-                self.one_batch(number, batch)
+            with as_validation:
+                for number, batch in enumerate(dl, first):
+                    self.one_batch(number, batch)
         finally:
             self.model = self.job.model if replays else self.model
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.dls.path = PortablePath(self.dls.path)
+        return super().__getstate__() | {"path": PortablePath(self.path)}
 
     def _set_device(self, batch: Any) -> Any:
         return batch if batch[0].device == self.job.model.mean.device else super()._set_device(batch)
@@ -195,7 +272,7 @@ class Learner(fastai.learner.Learner):
                     callback(event)
 
 
-# %% ../../nbs/learning/learner.ipynb #92f32ddf
+# %% ../../nbs/learning/learner.ipynb #cd9a4089
 def learner(
     dls: DataLoaders,
     model: str | nn.Module | None = None,
@@ -210,8 +287,19 @@ def learner(
         if key in options
     }
     given, module = settings_of(model, recipe, options)
+    chosen, old = deliberate(recipe, **options), data_of(dls)
+    changed = {name: value for name, value in chosen.items() if value != getattr(old.recipe, name)}
+    refuse_idle(changed, " ".join(READING), "the data has been read. Give it to cardfast.dataloaders")
+    refuse_idle({"loop": (old.chosen | chosen).get("loop") == "plain"}, "loop", "a Learner is fastai's loop")
+    changes = changes_in(dls)
     dls, normalize = adopt(dls, given)
-    job = new_job(data_of(dls).recipe, images_of(dls), module)
+    data = data_of(dls)
+    check_data_settings(chosen, data.recipe, data.origin)
+    check_training_settings(old.chosen | chosen, data.recipe)
+    job = new_job(data.recipe, images_of(dls), module)
+    job.provenance.departures += [f"the DataBlock had your own {part}" for part in changes]
+    job.provenance.own_labels = "labels" in changes
+    fastai_options.setdefault("model_dir", str(outside(data.images.places, "models")))
     if normalize:
         job.model.mean, job.model.std = (
             value.as_subclass(Tensor).reshape(-1, 1, 1).to(job.model.mean).expand_as(job.model.mean).clone()

@@ -15,13 +15,12 @@ __all__ = [
     "grid_shape",
 ]
 
-# %% ../../nbs/results/figure.ipynb #27fbfb12
+# %% ../../nbs/results/figure.ipynb #dcff21f8
 import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -30,8 +29,9 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from ..errors import CardfastError, printable
+from ..errors import printable
 from ..files import PathLike, atomic
+from ..outputs import PLOT, PLOT_MARK, checked_output
 
 BLUE, ORANGE, GREEN, RED, GREY = "#2563a8", "#d9822b", "#2e8b57", "#c0392b", "#9aa3ad"
 _WIDE_FONTS = (
@@ -46,7 +46,7 @@ _WIDE_FONTS = (
 _SCRIPTS = ("", "CJK JP", "CJK SC", "SC", "UI", "Neo", "Arabic", "Devanagari", "Bengali", "Tamil", "Thai", "Hebrew")
 
 
-# %% ../../nbs/results/figure.ipynb #23b5a009
+# %% ../../nbs/results/figure.ipynb #483b4e83
 class Plot(Figure):
     """A matplotlib figure that a notebook shows by itself."""
 
@@ -57,11 +57,13 @@ class Plot(Figure):
 
     def save(self, path: PathLike) -> None:
         """Write the figure, in the format that the suffix names."""
-        kind = Path(path).suffix[1:].lower() or "png"
-        if kind not in self.canvas.get_supported_filetypes():
-            raise CardfastError(f"Cannot draw to {path}. Name the file .png, .jpg, .svg or .pdf.")
+        path = checked_output(path, PLOT)
+        kind = path.suffix[1:].lower()
+        mark: dict[str, Any] = {"metadata": {"Creator": PLOT_MARK}}
+        if kind in ("jpg", "jpeg"):
+            mark = {"pil_kwargs": {"comment": PLOT_MARK}}
         with atomic(path) as draft:
-            self.savefig(draft, format=kind)
+            self.savefig(draft, format=kind, **mark)
 
 
 # %% ../../nbs/results/figure.ipynb #578f89a6

@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = ["wilson_interval", "ClassScore", "Evaluation", "chance_of_difference"]
 
-# %% ../../nbs/results/metrics.ipynb #58a0051c
+# %% ../../nbs/results/metrics.ipynb #26da2fa2
 import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from ..data.tree import Skipped
 from ..errors import printable
 from ..files import PathLike, write_csv
+from ..outputs import SCORES, checked_output
 
 
 # %% ../../nbs/results/metrics.ipynb #8f1b6a4f
@@ -35,7 +37,7 @@ class ClassScore(NamedTuple):
     images: int
 
 
-# %% ../../nbs/results/metrics.ipynb #df5b6ebb
+# %% ../../nbs/results/metrics.ipynb #c3bdb429
 @dataclass(repr=False)
 class Evaluation:
     """A model's answers on labelled images."""
@@ -45,9 +47,24 @@ class Evaluation:
     paths: list[str]
     labels: np.ndarray
     probabilities: np.ndarray  # images x classes, calibrated
-    leaked: np.ndarray | None = None  # whether each image has a copy or near twin in train
-    independent: bool = True  # false where these images helped to train, stop or calibrate
+    leaked: np.ndarray | None = None  # whether the model has seen each image, or a near twin; `None` if unknown
+    validated_on: bool = False  # the other images, though not trained on, helped to stop or calibrate it
     skipped: list[Skipped] = field(default_factory=list)
+    inputs: list[Path] = field(default_factory=list)  # the files and folders of the data
+
+    @property
+    def independent(self) -> bool:
+        """Whether every image is new to the model."""
+        return not self.validated_on and not (self.leaked is not None and self.leaked.any())
+
+    @property
+    def counted(self) -> np.ndarray:
+        """Which images the headline counts: those that did not leak, or all if none is left."""
+        return np.ones(self.total, bool) if self.leaked is None or self.leaked.all() else ~self.leaked
+
+    @property
+    def headline_accuracy(self) -> float:
+        return float(self.right[self.counted].mean())
 
     @cached_property
     def predictions(self) -> np.ndarray:
@@ -123,14 +140,18 @@ class Evaluation:
         wrong = np.flatnonzero(~self.right)
         return wrong[np.argsort(self.own_probability[wrong], kind="stable")]
 
+    @property
+    def without_leaks(self) -> dict[str, Any] | None:
+        """The score on the images that did not leak, if there are any."""
+        if self.leaked is None or self.leaked.all():
+            return None
+        correct, total = int(self.right[self.counted].sum()), int(self.counted.sum())
+        return {"accuracy": correct / total, "correct": correct, "total": total}
+
     def as_json(self, top: int = 5) -> dict[str, Any]:
         keys = ("split", "accuracy", "correct", "total", "interval", "balanced_accuracy", "roc_auc")
-        clean = None if self.leaked is None else self.right[~self.leaked]
-        return {key: getattr(self, key) for key in (*keys, "calibration_error", "independent")} | {
+        return {key: getattr(self, key) for key in (*keys, "calibration_error", "independent", "without_leaks")} | {
             "top_k": {"k": top, "accuracy": self.top_k(top)},
-            "without_leaks": None
-            if clean is None or not len(clean)
-            else {"accuracy": float(clean.mean()), "correct": int(clean.sum()), "total": len(clean)},
             "per_class": [score._asdict() for score in self.per_class],
             "skipped": [skip._asdict() for skip in self.skipped],
         }
@@ -141,21 +162,38 @@ class Evaluation:
         confidence = self.probabilities.max(1).astype(float).round(6).tolist()
         leaked = [""] * self.total if self.leaked is None else self.leaked.tolist()
         header = ("path", "label", "prediction", "confidence", "correct", "leaked")
+        path = checked_output(path, SCORES, self.inputs)
         write_csv(path, header, zip(self.paths, *names, confidence, self.right.tolist(), leaked))
 
     def verdict(self) -> str:
-        low, high = self.interval
-        score = f"{self.accuracy:.2%} ({self.correct:,}/{self.total:,}; 95% interval {low:.1%} to {high:.1%})"
-        return f"{self.split} accuracy {score}"
+        """The score that can be believed, in one line with whatever qualifies it."""
+        correct, total = int(self.right[self.counted].sum()), int(self.counted.sum())
+        low, high = wilson_interval(correct, total)
+        line = (
+            f"{self.split} accuracy {correct / total:.2%} ({correct:,}/{total:,}; 95% interval {low:.1%} to {high:.1%})"
+        )
+        if self.leaked is not None and self.leaked.all():
+            return f"{line}, all on images that the model has seen"
+        if self.validated_on:
+            line += ", on images used to validate"
+        if total < self.total:
+            line += f", without {self.total - total:,} leaked images"
+        return line
+
+    def caveats(self) -> list[str]:
+        """Why the score on all of the images is not independent."""
+        lines = []
+        if self.leaked is not None and self.leaked.any():
+            lines.append(
+                f"Not independent: the model has seen {self.leaked.sum():,} of the {self.total:,} images, or near "
+                f"twins of them. With those the accuracy is {self.accuracy:.2%}; the other figures include them."
+            )
+        if self.validated_on:
+            lines.append("Not independent: these images also validated and calibrated the model, which flatters it.")
+        return lines
 
     def summary(self, top: int = 5) -> str:
-        lines = [self.verdict()]
-        if not self.independent:
-            lines.append("Not independent: these images were used to train, validate or calibrate the model.")
-        if self.leaked is not None and self.leaked.any():
-            clean = self.right[~self.leaked]
-            rest = f"{clean.mean():.2%} ({clean.sum():,}/{len(clean):,})" if len(clean) else "none are left"
-            lines.append(f"Without the {self.leaked.sum():,} that have a copy or near twin in train: {rest}")
+        lines = [self.verdict(), *self.caveats()]
         figures = [f"Balanced accuracy {self.balanced_accuracy:.2%}", f"calibration error {self.calibration_error:.3f}"]
         figures += [f"top {top} {self.top_k(top):.2%}"] if len(self.classes) > top else []
         figures += [] if self.roc_auc is None else [f"ROC AUC {self.roc_auc:.4f}"]
@@ -170,10 +208,10 @@ class Evaluation:
         return self.summary()
 
 
-# %% ../../nbs/results/metrics.ipynb #b941e322
-def chance_of_difference(first: Evaluation, second: Evaluation) -> float:
-    """How often two equally good models would differ by this much. Both must hold the same images in order."""
+# %% ../../nbs/results/metrics.ipynb #e3b65221
+def chance_of_difference(first: np.ndarray, second: np.ndarray) -> float:
+    """How often two equally good models would differ by this much, given whether each got each image right."""
     from scipy.stats import binomtest
 
-    differing = int((first.right != second.right).sum())
-    return float(binomtest(int((first.right & ~second.right).sum()), differing).pvalue) if differing else 1.0
+    differing = int((first != second).sum())
+    return float(binomtest(int((first & ~second).sum()), differing).pvalue) if differing else 1.0

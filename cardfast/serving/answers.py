@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Source", "Prediction", "Answering"]
 
-# %% ../../nbs/serving/answers.ipynb #4d5e583a
+# %% ../../nbs/serving/answers.ipynb #9ede4839
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,13 +13,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..data.archives import is_archive
 from ..data.parallel import chunks, ordered_map
 from ..data.pixels import Preparation, image_names, to_pixels
-from ..data.tree import Tree, is_archive, open_tree
+from ..data.tree import Tree, open_tree
 from ..errors import CardfastError, cause, printable
 
 
-# %% ../../nbs/serving/answers.ipynb #c1c261d9
+# %% ../../nbs/serving/answers.ipynb #1b038908
 @dataclass(frozen=True)
 class Prediction:
     """The answer for one image, or the `error` that prevented one."""
@@ -31,20 +32,22 @@ class Prediction:
     top: list[tuple[str, float]] = field(default_factory=list)
     error: str = ""
     pixels: np.ndarray | None = field(default=None, repr=False, compare=False)
+    reason: str = ""  # why it is not sure
 
     def as_json(self) -> dict[str, Any]:
         if self.error:
             return {"path": self.path, "error": self.error}
         top = [{"label": label, "confidence": confidence} for label, confidence in self.top]
-        return {"path": self.path, "label": self.label, "confidence": self.confidence, "sure": self.sure, "top": top}
+        answer = {"path": self.path, "label": self.label, "confidence": self.confidence, "sure": self.sure, "top": top}
+        return answer if self.sure else answer | {"reason": self.reason}
 
     def __str__(self) -> str:
         if self.error:
             return printable(f"{'error':>6}  {self.path}: {self.error}")
         others = "".join(f"; {label} {confidence:.1%}" for label, confidence in self.top[1:])
-        return printable(
-            f"{self.confidence:6.1%}  {self.label + ' (not sure)' * (not self.sure):24}  {self.path}{others}"
-        )
+        label = self.label if self.sure else f"{self.label} (not sure)"
+        reason = "" if self.sure else f"  [{self.reason}]"
+        return printable(f"{self.confidence:6.1%}  {label:24}  {self.path}{others}{reason}")
 
 
 # %% ../../nbs/serving/answers.ipynb #c4b13fd4
@@ -91,12 +94,13 @@ def _sources(source: Any) -> Iterator[Source]:
         yield from ((os.path.join(source, name), partial(_refuse, reason)) for name, reason in contents.skipped)
 
 
-# %% ../../nbs/serving/answers.ipynb #bff62154
+# %% ../../nbs/serving/answers.ipynb #13594f03
 class Answering:
     """A classifier of images. Subclasses say how pixels become probabilities."""
 
     classes: list[str]
     preparation: Preparation
+    least_confidence = 0.5
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For batch x height x width x channels: each class's probability, and whether the answer is sure."""
@@ -112,7 +116,9 @@ class Answering:
         for place, shares, sure in zip(pixels, *self.run(np.stack(list(pixels.values()))) if pixels else ()):
             best = [(self.classes[label], float(shares[label])) for label in np.argsort(-shares, kind="stable")[:top]]
             kept = pixels[place] if keep_pixels else None
-            answers[place] = Prediction(sources[place][0], *best[0], bool(sure), best, pixels=kept)
+            doubt = "low confidence" if best[0][1] < self.least_confidence else "unlike the training images"
+            reason = "" if sure else doubt
+            answers[place] = Prediction(sources[place][0], *best[0], bool(sure), best, pixels=kept, reason=reason)
         return [answers[place] for place in range(len(sources))]
 
     def stream(self, images: Any, top: int = 5, keep_pixels: bool = False) -> Iterator[Prediction]:

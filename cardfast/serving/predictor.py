@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ["FORMAT", "Predictor"]
 
-# %% ../../nbs/serving/predictor.ipynb #7d76c4cc
+# %% ../../nbs/serving/predictor.ipynb #23bc9f8a
 import json
 import os
+import zlib
 
 import numpy as np
 import onnxruntime
@@ -15,10 +16,19 @@ from ..errors import CardfastError, cause
 from ..files import PathLike
 from .answers import Answering
 
-FORMAT = 1
+FORMAT = 2
 
 
-# %% ../../nbs/serving/predictor.ipynb #023142a2
+# %% ../../nbs/serving/predictor.ipynb #06a24293
+def _is_damaged(content: bytes, checksum: dict[str, int] | None) -> bool:
+    """Damage leaves the metadata where it was. A file that another tool rewrote on purpose is not judged."""
+    if not checksum:
+        return False
+    end = checksum["bytes"]
+    return b"cardfast_format" in content[end : end + 24] and zlib.crc32(memoryview(content)[:end]) != checksum["crc32"]
+
+
+# %% ../../nbs/serving/predictor.ipynb #e06fe5c6
 class Predictor(Answering):
     """Predicts with a file from `cardfast.export`. Threads may share one."""
 
@@ -30,7 +40,8 @@ class Predictor(Answering):
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
             with open(path, "rb") as file:
-                self.session = onnxruntime.InferenceSession(file.read(), options, ["CPUExecutionProvider"])
+                content = file.read()
+            self.session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise CardfastError(f"{path} is not an ONNX model that can be opened: {cause(error)}") from None
         try:
@@ -40,8 +51,11 @@ class Predictor(Answering):
             if self.metadata["cardfast_format"] > FORMAT:
                 raise CardfastError(f"{path} was exported by a newer cardfast. Upgrade to use it.")
             self.classes, self.preparation = self.metadata["classes"], Preparation(**self.metadata["preparation"])
+            self.least_confidence = self.metadata["not_sure"]["least_confidence"]
         except (KeyError, ValueError, TypeError):
             raise CardfastError(f"{path} is not a cardfast model. `cardfast export` makes one.") from None
+        if _is_damaged(content, self.metadata.get("checksum")):
+            raise CardfastError(f"{path} is damaged: its checksum does not match. Copy or export it again.")
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rgb = pixels if pixels.shape[3] == 3 else pixels.repeat(3, axis=3)

@@ -8,15 +8,17 @@ __all__ = [
     "set_weights",
     "inherit_weights",
     "is_finite",
+    "checksum",
     "save_checkpoint",
     "load_checkpoint",
     "Checkpoints",
 ]
 
-# %% ../../nbs/training/checkpoint.ipynb #5013ca97
+# %% ../../nbs/training/checkpoint.ipynb #d28b6284
 import hashlib
 import json
 import time
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -26,9 +28,8 @@ from torch import Tensor, nn
 
 from ..errors import CardfastError, cause
 from ..files import atomic
-from .classifier import Classifier
 from .job import Job, Tally
-from .run import WEIGHTS, Epoch, Run, reading
+from .run import WEIGHTS, Epoch, Run, checked_bytes, reading
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -51,14 +52,11 @@ def save_weights(model: nn.Module, path: Path) -> str:
     return hashlib.sha256(_write(path, model.state_dict())).hexdigest()
 
 
-# %% ../../nbs/training/checkpoint.ipynb #b4ef047c
+# %% ../../nbs/training/checkpoint.ipynb #1f7cc7db
 def read_weights(run: Run) -> dict[str, Tensor]:
     """A finished run's weights, checked against their SHA-256."""
     with reading(run.path / WEIGHTS) as path:
-        content = path.read_bytes()
-        if hashlib.sha256(content).hexdigest() != run.weights_sha256:
-            raise ValueError("its checksum is not the one in run.json")
-        return safetensors.torch.load(content)
+        return safetensors.torch.load(checked_bytes(path, run.weights_sha256))
 
 
 # %% ../../nbs/training/checkpoint.ipynb #60da8f9d
@@ -71,12 +69,12 @@ def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
         raise CardfastError(f"The model is not the one that the run was trained with: {detail}") from None
 
 
-# %% ../../nbs/training/checkpoint.ipynb #4205381f
-def inherit_weights(model: Classifier, weights: dict[str, Tensor]) -> None:
-    """Load an earlier run's `weights` into a model whose last layer may have rows for more classes."""
-    for name, own in model.head.state_dict(prefix=f"network.{model.head_name}.".replace("..", ".")).items():
-        earlier = weights.get(name)
-        if earlier is not None and earlier.shape[1:] == own.shape[1:] and len(earlier) < len(own):
+# %% ../../nbs/training/checkpoint.ipynb #190508b2
+def inherit_weights(model: nn.Module, weights: dict[str, Tensor], added: int) -> None:
+    """Load an earlier run's `weights` into a model with `added` more classes. Distilled models have two last layers."""
+    for name, own in model.state_dict().items():
+        earlier = weights.get(name, own)
+        if added and own.ndim and earlier.shape == (len(own) - added, *own.shape[1:]):
             weights = weights | {name: torch.cat([earlier, own[len(earlier) :].cpu()])}
     set_weights(model, weights)
 
@@ -87,7 +85,16 @@ def is_finite(model: nn.Module) -> bool:
     return all(bool(tensor.sum().isfinite()) for tensor in model.state_dict().values())
 
 
-# %% ../../nbs/training/checkpoint.ipynb #be1c2a7b
+# %% ../../nbs/training/checkpoint.ipynb #df9027e8
+def checksum(tensors: dict[str, Tensor], text: str = "") -> str:
+    """Changes when any of `tensors` or `text` does, whatever their device and memory layout."""
+    total = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
+
+
+# %% ../../nbs/training/checkpoint.ipynb #aee24115
 def save_checkpoint(job: Job, path: Path) -> None:
     """Write the job, between two optimizer steps."""
     tensors = {f"model/{key}": tensor for key, tensor in job.model.state_dict().items()}
@@ -95,19 +102,22 @@ def save_checkpoint(job: Job, path: Path) -> None:
     for name, weight in job.model.named_parameters():
         slots = job.optimizer_state.get(weight, {}).items()
         tensors |= {f"{slot}/{name}": value for slot, value in slots if isinstance(value, Tensor)}
-    _write(
-        path, tensors, {"tally": json.dumps(asdict(job.tally)), "history": json.dumps(list(map(asdict, job.history)))}
-    )
+    position = {"tally": json.dumps(asdict(job.tally)), "history": json.dumps(list(map(asdict, job.history)))}
+    _write(path, tensors, position | {"checksum": checksum(tensors, position["tally"] + position["history"])})
 
 
-# %% ../../nbs/training/checkpoint.ipynb #01ec9e3c
+# %% ../../nbs/training/checkpoint.ipynb #be9e9a32
 def load_checkpoint(job: Job, path: Path) -> None:
     """Put a new job where the checkpoint's was."""
     parameters = dict(job.model.named_parameters())
     with reading(path), safetensors.safe_open(path, "pt") as file:
-        job.tally = Tally(**json.loads(file.metadata()["tally"]))
-        job.history = [Epoch(**epoch) for epoch in json.loads(file.metadata()["history"])]
-        stored = [(*key.split("/", 1), file.get_tensor(key).clone()) for key in file.keys()]  # noqa: SIM118
+        position, tensors = file.metadata(), {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        found = checksum(tensors, position["tally"] + position["history"])
+        if position.get("checksum", found) != found:  # format 1 has none
+            raise ValueError("its checksum does not match. Delete it to resume from the first step.")
+        job.tally = Tally(**json.loads(position["tally"]))
+        job.history = [Epoch(**epoch) for epoch in json.loads(position["history"])]
+    stored = [(*key.split("/", 1), tensor) for key, tensor in tensors.items()]
     weights = {name: tensor for kind, name, tensor in stored if kind == "model"}
     set_weights(job.model, weights)
     for kind, name, tensor in stored:

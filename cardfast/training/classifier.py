@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["BATCH_NORMS", "Classifier", "assemble", "new_classifier"]
 
-# %% ../../nbs/training/classifier.ipynb #9fd401cd
+# %% ../../nbs/training/classifier.ipynb #2f566081
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..collector import uncollected
 from ..data.images import LabelledImages
-from ..errors import CardfastError, cause
+from ..errors import CardfastError, cause, explaining_memory
 from ..recipe import Recipe
 from .augment import scale_at, scaled
 from .batches import load
@@ -25,7 +25,7 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-# %% ../../nbs/training/classifier.ipynb #56b32e33
+# %% ../../nbs/training/classifier.ipynb #a5ddf0f0
 class Classifier(nn.Module):
     """Takes images from 0 to 1, batch x channels x height x width, and gives a logit for each class."""
 
@@ -72,6 +72,7 @@ class Classifier(nn.Module):
         """Move to `device`, in the memory layout that is quickest there."""
         grouped = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in self.modules())
         suits = self.any_layout and (not grouped or has_grouped_channels_last(device))
+        suits = suits and torch.device(device).type != "mps"  # before macOS 15, some of its gradients are wrong
         self.layout = "channels_last" if suits else "contiguous_format"
         return self.to(device, memory_format=getattr(torch, self.layout))  # type: ignore[call-overload]
 
@@ -97,13 +98,13 @@ class Classifier(nn.Module):
         return logits, features.flatten(1)
 
 
-# %% ../../nbs/training/classifier.ipynb #d2d2fe94
+# %% ../../nbs/training/classifier.ipynb #f37f66d5
 def _try_out(model: Classifier, shape: tuple[int, ...], classes: int, advice: str) -> None:
     used: list[str] = []
     layers = {layer: name for name, layer in model.network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     hooks = [layer.register_forward_hook(lambda layer, *_: used.append(layers[layer])) for layer in layers]
     try:
-        with torch.no_grad():
+        with torch.no_grad(), explaining_memory():
             logits = model.eval()(torch.zeros(2, *shape))
     except (RuntimeError, AssertionError, ValueError) as error:
         raise CardfastError(

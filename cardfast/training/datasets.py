@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["DatasetImages", "from_datasets"]
 
-# %% ../../nbs/training/datasets.ipynb #7c1c67f4
+# %% ../../nbs/training/datasets.ipynb #7eb154c0
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,17 +13,17 @@ import torch
 
 from ..data.images import LabelledImages, for_training, with_classes
 from ..data.names import Names
-from ..data.pixels import Preparation, picture
+from ..data.pixels import Preparation, read_picture
 from ..errors import CardfastError
 from ..recipe import Recipe
 
 
-# %% ../../nbs/training/datasets.ipynb #211b7036
+# %% ../../nbs/training/datasets.ipynb #cdd2c400
 def _pixels(image: Any) -> np.ndarray:
     """Height x width x channels, from a tensor, a PIL image or an array."""
     if isinstance(image, torch.Tensor):
         return np.atleast_3d((image.permute(1, 2, 0) if image.ndim == 3 else image).numpy(force=True))
-    return np.atleast_3d(np.asarray(picture(image)))
+    return np.atleast_3d(np.asarray(read_picture(image, Preparation(0)).image))
 
 
 # %% ../../nbs/training/datasets.ipynb #db532b2e

@@ -12,7 +12,7 @@ __all__ = [
     "deterministic",
 ]
 
-# %% ../../nbs/training/device.ipynb #ead38045
+# %% ../../nbs/training/device.ipynb #88a33728
 import ctypes
 import os
 import platform
@@ -23,11 +23,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..errors import CardfastError, cause
+from ..data.parallel import cores
+from ..errors import CardfastError, cause, note
 from ..recipe import Recipe
 
 
-# %% ../../nbs/training/device.ipynb #6e2db471
+# %% ../../nbs/training/device.ipynb #91cbd86c
 def pick_device(name: str = "auto") -> torch.device:
     """The named device, checked; for `auto`, a GPU if there is one."""
     if name == "auto":
@@ -38,30 +39,35 @@ def pick_device(name: str = "auto") -> torch.device:
         raise CardfastError(f"The device {name!r} cannot be used: {cause(error)} Try --device cpu.") from None
     if name.startswith("cuda"):
         exact_kernels()
+    if torch.get_num_threads() > cores() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(cores())  # in a container, torch counts the host's cores
     return torch.device(name)
 
 
-# %% ../../nbs/training/device.ipynb #afc0a28a
+# %% ../../nbs/training/device.ipynb #753fb5b6
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware does bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if not hasattr(torch.cpu, "get_capabilities"):  # older releases of torch
+        return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     abilities = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
 
-# %% ../../nbs/training/device.ipynb #8c962f68
+# %% ../../nbs/training/device.ipynb #4ec52b22
 def has_grouped_channels_last(device: str | torch.device) -> bool:
     """Whether grouped convolutions train quickly there in the channels-last layout."""
-    kind = torch.device(device).type
-    return torch.cpu.get_capabilities()["architecture"] == "x86_64" if kind == "cpu" else kind != "cuda"
+    return torch.device(device).type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
 
 
-# %% ../../nbs/training/device.ipynb #b1692de3
+# %% ../../nbs/training/device.ipynb #e293ed9b
 def settle(recipe: Recipe) -> Recipe:
     """`recipe` with its device and precision decided."""
     device, precision = pick_device(recipe.device), recipe.precision
-    if precision == "auto":
+    if precision == "bfloat16" and not has_bfloat16(device):
+        note(f"This {device.type} has no bfloat16, and imitating it is many times slower, so training is in float32.")
+    if precision != "float32":
         precision = "bfloat16" if has_bfloat16(device) else "float32"
     return replace(recipe, device=str(device), precision=precision)
 

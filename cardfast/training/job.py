@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Tally", "Watcher", "Job", "new_job"]
 
-# %% ../../nbs/training/job.ipynb #9d9f9c58
+# %% ../../nbs/training/job.ipynb #356fbc31
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from .loss import Loss
 from .optimizer import State
 from .probe import paced
 from .replay import replayed
-from .run import Epoch
+from .run import Epoch, Provenance
 
 
 # %% ../../nbs/training/job.ipynb #fc2501fb
@@ -44,7 +44,7 @@ class Watcher(Protocol):
     def after_epoch(self, job: "Job") -> None: ...
 
 
-# %% ../../nbs/training/job.ipynb #e6727ed3
+# %% ../../nbs/training/job.ipynb #ff1c6ea1
 @dataclass(repr=False)
 class Job:
     """A model in training. The next batch is number `tally.steps` of epoch `len(history)`."""
@@ -57,16 +57,22 @@ class Job:
     history: list[Epoch] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)  # for early stopping
     watchers: list[Watcher] = field(default_factory=list)
+    provenance: Provenance = field(default_factory=Provenance)
 
     def forward(self, scale: float) -> Callable[[Tensor], Tensor]:
         """The model for an epoch at `scale`. A user's own code may differ from step to step, so it is not replayed."""
         return self.model if is_custom(self.recipe.model) or self.recipe.accumulate > 1 else replayed(self.model, scale)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"optimizer_state": defaultdict(dict), "best_weights": {}, "watchers": []}
+        return vars(self) | {
+            "optimizer_state": defaultdict(dict),
+            "best_weights": {},
+            "watchers": [],
+            "provenance": Provenance(),
+        }
 
 
-# %% ../../nbs/training/job.ipynb #78626440
+# %% ../../nbs/training/job.ipynb #17e6e6d4
 def new_job(recipe: Recipe, images: LabelledImages, module: nn.Module | None = None, download: bool = True) -> Job:
     """A job at its first step."""
     keep_freed_memory()
@@ -74,4 +80,6 @@ def new_job(recipe: Recipe, images: LabelledImages, module: nn.Module | None = N
     model = new_classifier(recipe, images, module, download)
     recipe = paced(recipe, model, images) if recipe.probe and download else replace(recipe, probe=False)
     model.keep_statistics = recipe.keep_statistics
-    return Job(recipe, model, Loss(recipe, images))
+    departures = [] if module is None else ["it started from your own module"]
+    departures += ["your own Dataset read the images"] if images.tree is None else []
+    return Job(recipe, model, Loss(recipe, images), provenance=Provenance(departures=departures))

@@ -3,14 +3,14 @@
 # %% auto #0
 __all__ = ["Loss", "diverged"]
 
-# %% ../../nbs/training/loss.ipynb #8f09da0a
+# %% ../../nbs/training/loss.ipynb #5552e7f4
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.images import LabelledImages
-from ..errors import CardfastError
+from ..errors import Diverged
 from ..recipe import Recipe
 
 
@@ -45,7 +45,7 @@ class Loss(nn.Module):
         return probabilities.argmax(-1)
 
 
-# %% ../../nbs/training/loss.ipynb #369c52a4
-def diverged(loss: float, epoch: int) -> CardfastError:
+# %% ../../nbs/training/loss.ipynb #ed5a95cd
+def diverged(loss: float, epoch: int) -> Diverged:
     """The error for a loss that is no longer a number."""
-    return CardfastError(f"The loss became {loss} in epoch {epoch + 1}, so training stopped. Lower --lr or set --clip.")
+    return Diverged(f"The loss became {loss} in epoch {epoch + 1}. Train again with a lower --lr, or with --clip.")

@@ -3,12 +3,13 @@
 # %% auto #0
 __all__ = ["Members", "members_of", "write_members", "read_members"]
 
-# %% ../../nbs/training/members.ipynb #580a15b9
+# %% ../../nbs/training/members.ipynb #97fd4c8b
 import json
 import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..data.parallel import chunks
 from ..files import atomic
 
 _ROW = re.compile(rb'\[\s*"[^"\\]*(?:\\.[^"\\]*)*"[^\]]*\]')  # ["name", label, digest, look]
+_SPLIT_OR_ROW = re.compile(rb'"(train|valid|test)"\s*:|' + _ROW.pattern)
 _AT_ONCE = 4096
 
 
@@ -55,24 +57,30 @@ def write_members(path: Path, members: dict[str, Members]) -> None:
         file.write("]}")
 
 
-# %% ../../nbs/training/members.ipynb #576fcc5c
-def read_members(path: Path, counts: dict[str, int]) -> dict[str, Members]:
-    """Read the splits back, given how many images each has."""
+# %% ../../nbs/training/members.ipynb #6d560f05
+def _parsed(rows: Iterator[bytes]) -> Members:
     numbers = array("Q")
 
     def names_in_turn() -> Iterator[str]:
-        for part in chunks((row[0] for row in _ROW.finditer(np.memmap(path, mode="r").data)), _AT_ONCE):
+        for part in chunks(rows, _AT_ONCE):
             for name, label, digest, look in json.loads(b"[%b]" % b",".join(part)):
                 numbers.extend((label, digest, look))
                 yield name
 
     names = Names.of(names_in_turn())
-    if len(names) != sum(counts.values()):
-        raise ValueError(f"it lists {len(names):,} of {sum(counts.values()):,} images")
     labels, digests, looks = np.reshape(numbers, (-1, 3)).T
-    ends = np.cumsum(list(counts.values()))
-    parts = {split: slice(end - count, end) for (split, count), end in zip(counts.items(), ends)}
-    return {
-        split: Members(names.take(rows), labels[rows].view(np.int64), digests[rows], looks[rows])
-        for split, rows in parts.items()
-    }
+    return Members(names, labels.view(np.int64), digests, looks)
+
+
+# %% ../../nbs/training/members.ipynb #4a7f3c74
+def read_members(path: Path, counts: dict[str, int]) -> dict[str, Members]:
+    """Read the splits back, in whatever order the file has them, and check how many images each has."""
+    members, split = {}, ""
+    for is_heading, matches in groupby(_SPLIT_OR_ROW.finditer(np.memmap(path, mode="r").data), lambda m: bool(m[1])):
+        if is_heading:
+            split = list(matches)[-1][1].decode()
+        else:
+            members[split] = _parsed(match[0] for match in matches)
+    if (found := {split: len(own.names) for split, own in members.items()}) != counts:
+        raise ValueError(f"it lists {found} images, not {counts}")
+    return {split: members[split] for split in counts}

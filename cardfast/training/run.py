@@ -8,37 +8,38 @@ __all__ = [
     "RESULTS",
     "MEMBERS",
     "Epoch",
+    "Provenance",
     "Run",
     "reading",
+    "checked_bytes",
     "open_run",
     "versions",
-    "check_destination",
-    "claim_folder",
 ]
 
-# %% ../../nbs/training/run.ipynb #c3146364
+# %% ../../nbs/training/run.ipynb #d7b4274b
+import hashlib
 import json
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import tomli_w
-from filelock import FileLock, Timeout
 
+from ..data.folders import dataset_places
+from ..data.layout import SPLITS
 from ..data.tree import Skipped
-from ..errors import CardfastError, cause
+from ..errors import CardfastError, cause, printable, quoted
 from ..files import PathLike, atomic, write_text
 from ..recipe import Recipe
 from .members import Members, read_members
 
-FORMAT = 1
+FORMAT = 2
 WEIGHTS, CHECKPOINT, RESULTS = "weights.safetensors", "checkpoint.safetensors", "results.safetensors"
 MEMBERS = "split.json"
 
@@ -61,7 +62,18 @@ class Epoch:
         )
 
 
-# %% ../../nbs/training/run.ipynb #b4227910
+# %% ../../nbs/training/run.ipynb #6a3945d8
+@dataclass
+class Provenance:
+    """Where a model's weights came from, beyond its recipe and its data."""
+
+    inherited: list[int] = field(default_factory=list)  # digests of what earlier runs trained these weights on
+    ancestors: dict[str, str] = field(default_factory=dict)  # the folder of each such run, by its weights' SHA-256
+    departures: list[str] = field(default_factory=list)  # what was done that the recipe does not say
+    own_labels: bool = False  # the user's code gave the labels, not the folders or the table
+
+
+# %% ../../nbs/training/run.ipynb #2de3de93
 @dataclass(repr=False)
 class Run:
     """A run's folder and what it says about itself. It is finished once it has `weights_sha256`."""
@@ -75,23 +87,37 @@ class Run:
     skipped: list[Skipped]
     versions: dict[str, str]
     portable: bool = True  # false where the user's own code prepares the images
-    inherited: list[int] = field(default_factory=list)  # digests of what earlier runs trained these weights on
+    provenance: Provenance = field(default_factory=Provenance)
     history: list[Epoch] = field(default_factory=list)
     weights_sha256: str = ""
+    results_sha256: str = ""
+    failure: str = ""  # why training stopped for good
+
+    @property
+    def departures(self) -> list[str]:
+        return self.provenance.departures
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether training the data with the recipe gives these weights again."""
+        return not self.departures
 
     def as_json(self) -> dict[str, Any]:
-        return {"run": str(self.path)} | {key: value for key, value in self._stored().items() if key != "inherited"}
+        shown = {key: value for key, value in self._stored().items() if key != "provenance"}
+        return {"run": str(self.path)} | shown | {"repeatable": self.repeatable, "departures": self.departures}
 
     def _stored(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "path"} | {
             "recipe": asdict(self.recipe),
+            "provenance": vars(self.provenance),
             "history": [asdict(epoch) for epoch in self.history],
             "skipped": [skip._asdict() for skip in self.skipped],
         }
 
     def write(self) -> None:
         """Store the description. This is the last write of a run, and so what finishes it."""
-        write_text(self.path / "recipe.toml", tomli_w.dumps(asdict(self.recipe)))
+        warning = "".join(f"# This recipe does not repeat the run: {printable(own)}.\n" for own in self.departures)
+        write_text(self.path / "recipe.toml", warning + tomli_w.dumps(asdict(self.recipe)))
         write_text(self.path / "run.json", json.dumps({"format": FORMAT} | self._stored(), indent=1))
 
     def members(self) -> dict[str, Members]:
@@ -99,30 +125,31 @@ class Run:
         with reading(self.path / MEMBERS) as path:
             return read_members(path, self.counts)
 
+    @property
+    def places(self) -> list[Path]:
+        """The files and folders of the run's data, where nothing may be written."""
+        names = (name for own in self.members().values() for name in own.names)
+        return dataset_places(self.source, names, self.classes)
+
     def trained_on(self) -> list[int]:
         """The digests of every file that the weights have been trained on."""
-        return sorted({*self.inherited, *self.members()["train"].digests.tolist()})
+        return sorted({*self.provenance.inherited, *self.members()["train"].digests.tolist()})
+
+    def handed_on(self) -> Provenance:
+        """The provenance of a model that starts from these weights."""
+        ancestors = self.provenance.ancestors | {self.weights_sha256: str(self.path.resolve())}
+        return Provenance(self.trained_on(), ancestors, [f"it started from the weights of {self.path.resolve().name}"])
 
     def write_results(self, arrays: dict[str, np.ndarray]) -> None:
+        content = safetensors.numpy.save({key: np.array(value, order="C") for key, value in arrays.items()})
         with atomic(self.path / RESULTS) as draft:
-            draft.write_bytes(
-                safetensors.numpy.save({key: np.array(value, order="C") for key, value in arrays.items()})
-            )
+            draft.write_bytes(content)
+        self.results_sha256 = hashlib.sha256(content).hexdigest()
 
     def results(self) -> dict[str, np.ndarray]:
-        """The calibration, and the logits of each held-out split."""
+        """The calibration, and for each held-out split the logits and which images the model had seen."""
         with reading(self.path / RESULTS) as path:
-            return safetensors.numpy.load_file(path)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second process from training the same run."""
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise CardfastError(f"{self.path} is being trained by another process.") from None
-        with lock:
-            yield
+            return safetensors.numpy.load(checked_bytes(path, self.results_sha256))
 
     def __repr__(self) -> str:
         state = f"valid accuracy {self.kept_epoch.valid_accuracy:.2%}" if self.history else "no epochs"
@@ -153,7 +180,16 @@ def reading(path: Path) -> Iterator[Path]:
         raise CardfastError(f"{path} is missing or damaged: {cause(error)}") from error
 
 
-# %% ../../nbs/training/run.ipynb #bd4da4aa
+# %% ../../nbs/training/run.ipynb #adcfe84c
+def checked_bytes(path: Path, sha256: str) -> bytes:
+    """A file's content, which must have the checksum `sha256` if there is one."""
+    content = path.read_bytes()
+    if sha256 and hashlib.sha256(content).hexdigest() != sha256:
+        raise ValueError("its checksum is not the one in run.json")
+    return content
+
+
+# %% ../../nbs/training/run.ipynb #83266b31
 def open_run(run: Run | PathLike, finished: bool = True) -> Run:
     """Read a run folder, which must be a `finished` one unless that is false."""
     folder = run.path if isinstance(run, Run) else Path(run).expanduser()
@@ -163,12 +199,15 @@ def open_run(run: Run | PathLike, finished: bool = True) -> Run:
         stored = json.loads(path.read_bytes())
         if stored.pop("format") > FORMAT:
             raise CardfastError(f"{folder} was made by a newer cardfast. Upgrade to open it.")
-        stored["recipe"] = Recipe(**stored["recipe"])
+        stored["recipe"] = Recipe(**asdict(Recipe()) | stored["recipe"])
+        stored["counts"] = {split: stored["counts"][split] for split in SPLITS if split in stored["counts"]}
+        stored["provenance"] = Provenance(**stored.get("provenance") or {"inherited": stored.pop("inherited")})
         stored["history"] = [Epoch(**epoch) for epoch in stored["history"]]
         stored["skipped"] = [Skipped(**skip) for skip in stored["skipped"]]
         opened = Run(folder, **stored)
     if finished and not opened.weights_sha256:
-        raise CardfastError(f"{folder} did not finish training. `cardfast resume` continues it.")
+        advice = opened.failure or f"To go on: cardfast resume {quoted(folder)}"
+        raise CardfastError(f"{folder} did not finish training. {advice}")
     return opened
 
 
@@ -185,37 +224,3 @@ def versions() -> dict[str, str]:
         "threads": str(torch.get_num_threads()),
         "processes": str(team.size()),
     }
-
-
-# %% ../../nbs/training/run.ipynb #e806bb5f
-def check_destination(out: PathLike | None, source: str) -> Path:
-    """The folder that the user chose, or the one under which runs are numbered."""
-    data = Path(source).resolve() if Path(source).is_absolute() and Path(source).is_dir() else None
-    if out is None:
-        return (
-            data.with_name(f"{data.name}-runs")
-            if data and Path("runs").resolve().is_relative_to(data)
-            else Path("runs")
-        )
-    folder = Path(out).expanduser()
-    if data and folder.resolve().is_relative_to(data):
-        raise CardfastError(f"{out} is inside the dataset, where cardfast never writes. Choose another --out.")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise CardfastError(f"{out} already exists, and a run never overwrites anything. Choose another --out.")
-    return folder
-
-
-# %% ../../nbs/training/run.ipynb #074c45b1
-def claim_folder(out: PathLike | None, source: str) -> Path:
-    """Make a new run's folder. Of two processes that want the same one, only one gets it."""
-    chosen, stem = check_destination(out, source), Path(source).name.partition(".")[0] or "run"
-    for folder in (chosen / f"{stem}-{number}" for number in count(1)) if out is None else [chosen]:
-        try:
-            folder.mkdir(parents=True, exist_ok=out is not None)
-            (folder / "recipe.toml").touch(exist_ok=False)
-        except OSError as error:
-            if out is None and isinstance(error, FileExistsError) and chosen.is_dir():
-                continue
-            raise CardfastError(f"Cannot make the run {folder}: {error.strerror}. Choose another --out.") from None
-        break
-    return folder

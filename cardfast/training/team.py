@@ -3,8 +3,9 @@
 # %% auto #0
 __all__ = ["rank", "size", "join", "summed", "from_first"]
 
-# %% ../../nbs/training/team.ipynb #2a5ac4cf
+# %% ../../nbs/training/team.ipynb #1001b99b
 import os
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,18 +27,22 @@ def size() -> int:
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
-# %% ../../nbs/training/team.ipynb #4f7c7ddc
-def join(recipe: Recipe) -> None:
-    """Meet the other processes, if `torchrun` started any. Each takes a GPU of its own."""
+# %% ../../nbs/training/team.ipynb #d737b0b7
+def join(recipe: Recipe) -> Recipe:
+    """Meet the other processes, if `torchrun` started any, and settle on a kind of device. Each takes its own GPU."""
     expected = int(os.environ.get("WORLD_SIZE", 1))
-    if expected == 1 or size() > 1:
-        return
+    if expected == 1:
+        return recipe
     if recipe.loop == "plain" or recipe.bs < 2 * expected:
         raise CardfastError(f"{expected} processes need the fastai loop, and a --bs of at least {2 * expected}.")
-    on_gpus = recipe.device in ("auto", "cuda") and torch.cuda.is_available()
+    if recipe.device not in ("auto", "cpu", "cuda"):
+        raise CardfastError(f"{expected} processes cannot share {recipe.device}. Set --device to cpu or cuda.")
+    on_gpus = recipe.device != "cpu" and torch.cuda.is_available()
     if on_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    if size() == 1:
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    return replace(recipe, device="cpu") if recipe.device == "auto" and not on_gpus else recipe
 
 
 # %% ../../nbs/training/team.ipynb #584f9c54

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Comparison", "compare"]
 
-# %% ../../nbs/workflows/compare.ipynb #35df7052
+# %% ../../nbs/workflows/compare.ipynb #47db3588
 import copy
 import time
 import zlib
@@ -14,18 +14,18 @@ from typing import Any
 import numpy as np
 
 from ..collector import imported
-from ..data.images import describe
-from ..errors import note
+from ..errors import explaining_memory, note
 from ..files import PathLike
-from ..recipe import Recipe
+from ..recipe import Recipe, deliberate
 from ..training.chance import seed_step
 from ..training.device import deterministic
+from ..training.idle import refuse_idle
 from ..training.inference import outputs
 from ..training.job import Job
-from ..training.prepare import prepare, settings_of
+from ..training.prepare import settings_of
 from ..training.run import Epoch, Run, open_run
 from .loops import carry_out, first_job
-from .train import following
+from .train import prepared_to_train
 
 
 # %% ../../nbs/workflows/compare.ipynb #45929706
@@ -95,7 +95,8 @@ def _first_difference(first: _Trace, second: _Trace) -> tuple[int, str] | None:
     return None
 
 
-# %% ../../nbs/workflows/compare.ipynb #3b4f7a23
+# %% ../../nbs/workflows/compare.ipynb #0befcbc2
+@explaining_memory()
 def compare(
     data: Any,
     model: Any = None,
@@ -107,8 +108,10 @@ def compare(
     """Train `data` with fastai and with the plain loop, from the same settings as `train`. Nothing is stored."""
     given, module = settings_of(model, recipe, options)
     earlier = open_run(start) if start else None
-    prepared = prepare(data, following(earlier, given), *((earlier.classes, earlier.trained_on()) if earlier else ()))
-    describe(images := prepared.images)
+    chosen = deliberate(recipe, **options)
+    refuse_idle(deliberate(**options), "loop", "compare runs both loops")
+    prepared = prepared_to_train(data, given, chosen, earlier)
+    images = prepared.images
     imported("cardfast.learning.learner")  # before the clock starts
     jobs, traces, logits, seconds = {}, [], [], {}
     for loop in ("fastai", "plain"):
@@ -125,7 +128,9 @@ def compare(
 
     ours, theirs = (job.model.state_dict() for job in jobs.values())
     weights = {
-        name: float((ours[name].double() - theirs[name].double()).abs().max()) for name in ours if ours[name].numel()
+        name: float((ours[name].cpu().double() - theirs[name].cpu().double()).abs().max())
+        for name in ours
+        if ours[name].numel()
     }
     figures = [[replace(epoch, seconds=0) for epoch in job.history] for job in jobs.values()]
     at_the_end = [name for name, difference in weights.items() if difference]

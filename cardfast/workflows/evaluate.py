@@ -3,30 +3,29 @@
 # %% auto #0
 __all__ = ["evaluated", "evaluate"]
 
-# %% ../../nbs/workflows/evaluate.ipynb #16030bfc
+# %% ../../nbs/workflows/evaluate.ipynb #0ada4c5d
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..data.images import LabelledImages, check_readable, note_skipped, preparation_of, read_images, with_classes
 from ..data.layout import split_named
-from ..data.names import places
 from ..data.scan import scan
-from ..data.twins import twins_in
-from ..errors import CardfastError, note, some
+from ..errors import CardfastError, some
 from ..files import PathLike
-from ..recipe import Recipe, given_settings
+from ..recipe import Recipe, Settings, reading_settings
 from ..results.metrics import Evaluation
+from ..training.idle import check_data_settings, refuse_idle
 from ..training.inference import outputs
-from .recorded import check_portable
+from ..training.members import members_of
+from .recorded import DataGone, check_portable
 from .trained import Trained, trained
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #f9e483ba
-def _new_images(result: Trained, data: PathLike, split: str | None, columns: Recipe) -> tuple[LabelledImages, str]:
+# %% ../../nbs/workflows/evaluate.ipynb #eddb7b06
+def _new_images(result: Trained, data: PathLike, split: str | None, columns: Settings) -> tuple[LabelledImages, str]:
     check_portable(result.portable)
-    listing = scan(data, columns)
+    listing = scan(data, replace(result.recipe, **columns))
+    check_data_settings(columns, Recipe(), listing)
     if not listing.says_splits:  # a folder of classes is evaluated whole
         listing = listing.only("train", split or "test")
     split = split or next(name for name in ("test", "valid", "train") if name in listing.splits)
@@ -44,19 +43,7 @@ def _new_images(result: Trained, data: PathLike, split: str | None, columns: Rec
     return images, split
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #e70f3ff0
-def _leaked(result: Trained, images: LabelledImages, rows: np.ndarray) -> np.ndarray:
-    train = result.members["train"]
-    exact = np.isin(images.records["look"][rows], train.looks)
-    exact |= np.isin(images.records["digest"][rows], np.append(train.digests, np.array(result.inherited, np.uint64)))
-    try:
-        return exact | twins_in(images, rows, result.images, result.images.rows("train"))
-    except CardfastError:
-        note("The training images are gone, so only exact copies of them count as leaks.")
-        return exact
-
-
-# %% ../../nbs/workflows/evaluate.ipynb #58d505eb
+# %% ../../nbs/workflows/evaluate.ipynb #d4190dbd
 def evaluated(
     result: Trained, split: str | None = None, data: PathLike | None = None, leaks: bool = False, **columns: Any
 ) -> tuple[Evaluation, LabelledImages]:
@@ -64,25 +51,25 @@ def evaluated(
     if split is not None and not split_named(split):
         raise CardfastError(f"split must be train, valid or test, not {split!r}. New images go in data=.")
     split = split and split_named(split)
+    columns = reading_settings(columns)
     if data is None:
-        images, split = result.images, split or ("test" if "test" in result.members else "valid")
+        refuse_idle(columns, " ".join(columns), "it is for reading new data, and none was given")
+        try:
+            images, split = result.images, split or ("test" if "test" in result.members else "valid")
+        except DataGone as error:
+            raise DataGone(f"{error} Or give its new path as the data.") from None
         rows, logits = images.rows(split), result.outputs(split)[0]
     else:
-        images, split = _new_images(result, data, split, replace(result.recipe, **given_settings(**columns)))
+        images, split = _new_images(result, data, split, columns)
         rows = images.rows(split)
         logits = outputs(result.model, images, rows)[0]
-    paths, digests = list(images.names.take(rows)), images.records["digest"][rows]
-    used = {
-        (own.names[row].rpartition("/")[2], own.digests.item(row))
-        for own in (result.members["train"], result.members["valid"])
-        for row in np.flatnonzero(places(own.digests, digests) >= 0)
-    }
-    seen = sum((path.rpartition("/")[2], digest) in used for path, digest in zip(paths, digests.tolist()))
-    leaked = _leaked(result, images, rows) if leaks and result.portable and (data or split != "train") else None
-    probabilities, skipped = result.calibration.probabilities(logits), images.skipped if data else []
-    return Evaluation(
-        split, result.classes, paths, images.labels[rows], probabilities, leaked, 2 * seen <= len(rows), skipped
-    ), images
+    probabilities = result.calibration.probabilities(logits)
+    found = Evaluation(split, result.classes, list(images.names.take(rows)), images.labels[rows], probabilities)
+    if leaks:
+        seen = result.experience.seen(members_of(images)[split], images, rows) if data else result.seen(split)
+        found.leaked, found.validated_on = seen.leaked, seen.validated_on
+        found.skipped, found.inputs = images.skipped if data else [], images.places + result.places
+    return found, images
 
 
 # %% ../../nbs/workflows/evaluate.ipynb #b4074059

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["TOLERANCE", "RESIZE_TOLERANCE", "INT8_AGREEMENT", "MOST_FILES", "MOST_RESIZED", "Export", "export"]
 
-# %% ../../nbs/workflows/export.ipynb #58ccc6e9
+# %% ../../nbs/workflows/export.ipynb #42499025
 import io
 import os
 import random
@@ -19,15 +19,16 @@ from PIL import Image
 from ..data.deck import CLASSES, draw_card
 from ..data.images import LabelledImages, preparation_of
 from ..data.parallel import chunks
-from ..data.pixels import Preparation, picture, to_pixels
+from ..data.pixels import Preparation, read_picture, to_pixels
 from ..errors import CardfastError, CheckFailed, note
 from ..files import PathLike, atomic
+from ..outputs import ONNX, PICKLE, checked_output
 from ..results.calibration import softmax
 from ..serving.predictor import Predictor
 from ..training.run import Run
 from . import graph
 from .predict import TorchPredictor
-from .recorded import check_portable
+from .recorded import DataGone, check_portable
 from .runs import load_run
 from .trained import Trained, trained
 
@@ -119,11 +120,11 @@ def _onnx_answers(predictor: Predictor, files: _Files) -> np.ndarray:
     return np.array([[answer.get(name, np.nan) for name in predictor.classes] for answer in answers])
 
 
-# %% ../../nbs/workflows/export.ipynb #11a0d35f
+# %% ../../nbs/workflows/export.ipynb #c2f37bf9
 def _resize_difference(resizer: Any, preparation: Preparation, files: _Files) -> float:
     differences = []
     for _, file in zip(range(MOST_RESIZED), files):
-        whole = picture(file, preparation.background, at_least=1024).convert("RGB")
+        whole = read_picture(file, preparation, at_least=1024).image.convert("RGB")
         if whole.size == (preparation.size,) * 2 or max(whole.size) > 2048:
             side = min(2048, 2 * max(whole.size))
             whole = whole.resize((side, side * 3 // 4), Image.Resampling.BICUBIC)
@@ -144,7 +145,7 @@ def _write_pickle(learn: Any, draft: Path, files: _Files) -> np.ndarray:
         return np.concatenate(list(parts))
 
 
-# %% ../../nbs/workflows/export.ipynb #648ce920
+# %% ../../nbs/workflows/export.ipynb #62b7cf39
 def export(
     subject: Any, path: PathLike | None = None, *, int8: bool = False, format: str = "onnx", model: Any = None
 ) -> Export:
@@ -154,9 +155,14 @@ def export(
     result, stored = trained(subject, model, "cpu"), isinstance(subject, Run | str | os.PathLike)
     check_portable(result.portable)
     folder = Path(subject.path if isinstance(subject, Run) else subject).expanduser() if stored else Path()
-    path = Path(path or folder / ("model.pkl" if format == "fastai" else "model-int8.onnx" if int8 else "model.onnx"))
-    if path.exists() and path.suffix.lower() not in (".onnx", ".pkl"):
-        raise CardfastError(f"{path} exists and is not an exported model. Choose another name.")
+    inputs = result.places if path or not stored else []  # a run's own folder is always fit for its export
+    path = path or folder / ("model.pkl" if format == "fastai" else "model-int8.onnx" if int8 else "model.onnx")
+    path = checked_output(path, PICKLE if format == "fastai" else ONNX, inputs)
+    if int8 or format == "fastai":
+        try:
+            train = result.images.rows("train")
+        except DataGone as error:
+            raise DataGone(f"{error} Only the plain ONNX export works without the images.") from None
     files, torch_predictor = _Files(result), TorchPredictor(result)
     with atomic(path) as draft:
         if format == "fastai":  # a Learner's probabilities are not calibrated
@@ -166,7 +172,6 @@ def export(
         else:
             network = graph.network_graph(result)
             if int8:
-                train = result.images.rows("train")
                 network = graph.quantized(network, result.images.take(train[:: len(train) // 128 + 1]))
             draft.write_bytes(graph.finished(network, result))
             predictor = Predictor(draft)

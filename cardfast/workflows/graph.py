@@ -3,12 +3,13 @@
 # %% auto #0
 __all__ = ["OPSET", "network_graph", "quantized", "resizer", "finished"]
 
-# %% ../../nbs/workflows/graph.ipynb #962eafcb
+# %% ../../nbs/workflows/graph.ipynb #39a15aa2
 import copy
 import json
 import logging
 import tempfile
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -27,14 +28,13 @@ from ..collector import uncollected
 from ..data.images import preparation_of
 from ..data.pixels import Preparation
 from ..errors import CardfastError, cause
-from ..results.calibration import LEAST_CONFIDENCE
 from ..serving.predictor import FORMAT
 from .trained import Trained
 
 OPSET = 18  # the first with an antialiased Resize
 
 
-# %% ../../nbs/workflows/graph.ipynb #6b09d71e
+# %% ../../nbs/workflows/graph.ipynb #c9d47fa0
 class _Answers(nn.Module):
     """`Calibration`, in operations that can be exported."""
 
@@ -48,7 +48,8 @@ class _Answers(nn.Module):
         logits, features = self.model.with_features(levels / 255)
         probabilities = (logits / self.fitted["temperature"]).softmax(1)
         familiarity = (F.normalize(features - self.fitted["centre"]) @ self.fitted["prototypes"].T).amax(1)
-        sure = (probabilities.amax(1) >= LEAST_CONFIDENCE) & (familiarity >= self.fitted["least_familiarity"])
+        least_familiarity = self.fitted["least_familiarity"].expand(logits.shape[1])[logits.argmax(1)]
+        sure = (probabilities.amax(1) >= self.fitted["least_confidence"]) & (familiarity >= least_familiarity)
         return probabilities, sure, familiarity
 
 
@@ -64,7 +65,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-# %% ../../nbs/workflows/graph.ipynb #b6765d1e
+# %% ../../nbs/workflows/graph.ipynb #23caa687
 def network_graph(result: Trained) -> onnx.ModelProto:
     """From `levels`, floats of 0 to 255 at the model's size, to the three outputs."""
     size, _, channels = preparation_of(result.recipe).shape
@@ -77,6 +78,7 @@ def network_graph(result: Trained) -> onnx.ModelProto:
                 output_names=["probabilities", "sure", "familiarity"],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
+                dynamo=True,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -157,14 +159,17 @@ def resizer(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(part.SerializeToString(), providers=["CPUExecutionProvider"])
 
 
-# %% ../../nbs/workflows/graph.ipynb #b34a164f
+# %% ../../nbs/workflows/graph.ipynb #26da49b7
 def finished(model: onnx.ModelProto, result: Trained) -> bytes:
     """The file: `model` with its preprocessing, and JSON metadata that says how to read its answers."""
     preparation = preparation_of(result.recipe)
     _accept_any_pixels(model.graph, preparation)
-    rule = {"least_confidence": LEAST_CONFIDENCE, "least_familiarity": float(result.calibration.least_familiarity)}
+    rule = {key: getattr(result.calibration, key).tolist() for key in ("least_confidence", "least_familiarity")}
     recipe = asdict(result.recipe) | {"model": Path(result.recipe.model).name}
     metadata = {"cardfast_format": FORMAT, "classes": result.classes, "preparation": asdict(preparation)}
     metadata |= {"not_sure": rule, "recipe": recipe}
+    del model.metadata_props[:]
+    weights = model.SerializeToString()  # the metadata is written after these bytes
+    metadata |= {"checksum": {"bytes": len(weights), "crc32": zlib.crc32(weights)}}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model.SerializeToString()

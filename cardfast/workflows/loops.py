@@ -21,12 +21,13 @@ from ..training.progress import Progress
 from ..training.run import Run
 
 
-# %% ../../nbs/workflows/loops.ipynb #c4fa297b
+# %% ../../nbs/workflows/loops.ipynb #2718aed3
 def first_job(recipe: Recipe, images: LabelledImages, module: nn.Module | None, earlier: Run | None) -> Job:
     """A job at its first step, with the weights of an `earlier` run if there is one."""
     job = new_job(recipe, images, module, download=not earlier)
     if earlier:
-        inherit_weights(job.model, read_weights(earlier))
+        inherit_weights(job.model, read_weights(earlier), added=len(images.classes) - len(earlier.classes))
+        job.provenance = earlier.handed_on()
         present = set(images.labels[images.splits["train"]].tolist())
         if absent := [name for label, name in enumerate(earlier.classes) if label not in present]:
             note(

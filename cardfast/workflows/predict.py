@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MOST_DRAWN = 20
 
 
-# %% ../../nbs/workflows/predict.ipynb #01705d35
+# %% ../../nbs/workflows/predict.ipynb #eb2f69c9
 class TorchPredictor(Answering):
     """Predicts with a trained model as it is, in float32."""
 
@@ -32,7 +32,10 @@ class TorchPredictor(Answering):
 
         check_portable(result.portable)
         self.model, self.calibration, self.classes = result.model, result.calibration, result.classes
-        self.preparation = preparation_of(result.recipe)
+        self.preparation, self.least_confidence = (
+            preparation_of(result.recipe),
+            float(self.calibration.least_confidence),
+        )
         self._turn = threading.Lock()  # torch spreads each batch over the cores itself
 
     def outputs(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,12 +52,14 @@ class TorchPredictor(Answering):
         return self.calibration.probabilities(logits), self.calibration.sure(logits, features)
 
 
-# %% ../../nbs/workflows/predict.ipynb #6205d4c5
+# %% ../../nbs/workflows/predict.ipynb #910a8ad5
 def predictor_of(subject: Any, model: Any = None) -> Answering:
     """The predictor for an ONNX file, a run or a Learner."""
     if isinstance(subject, str | os.PathLike) and not os.path.isdir(subject):
         from cardfast.serving.predictor import Predictor
 
+        if model is not None:
+            raise CardfastError("An export holds its own model. Leave out --model.")
         return Predictor(subject)
     with uncollected():
         from cardfast.workflows.trained import trained

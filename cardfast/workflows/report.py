@@ -3,52 +3,74 @@
 # %% auto #0
 __all__ = ["MOST_MISTAKES", "stored_evaluation", "report", "distinct"]
 
-# %% ../../nbs/workflows/report.ipynb #a03f7b86
+# %% ../../nbs/workflows/report.ipynb #b323da35
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from ..collector import uncollected
 from ..data.cache import hash64
-from ..data.names import places
-from ..data.pixels import picture
+from ..data.images import preparation_of
+from ..data.pixels import read_picture
 from ..data.scan import tree_of
 from ..errors import CardfastError
 from ..files import PathLike, write_text
+from ..outputs import REPORT, checked_output
 from ..results.calibration import softmax
 from ..results.metrics import Evaluation
 from ..training.members import Members
 from ..training.run import Run, open_run
+from .independence import Experience, Seen
+from .recorded import recorded_images
 
 MOST_MISTAKES = 24
 
 
-# %% ../../nbs/workflows/report.ipynb #bb656aec
+# %% ../../nbs/workflows/report.ipynb #a40a1153
+def _seen_in_format_1(run: Run, members: dict[str, Members], split: str) -> Seen:
+    """Such a run did not record its leaks, so they are looked for now."""
+    read = cache(lambda: recorded_images(run, exactly=False))
+    experience, held = Experience(members, run.provenance, read if run.portable else None), members[split]
+    with suppress(CardfastError):
+        if len(rows := read().rows(split)) == len(held.names):
+            return experience.seen(held, read(), rows)
+    return experience.seen(held, None, np.arange(0))
+
+
+# %% ../../nbs/workflows/report.ipynb #6de10c11
 def stored_evaluation(run: Run, members: dict[str, Members] | None = None) -> Evaluation:
     """A run's result on its test split, or on its validation split if it has none."""
     split, arrays = "test" if "test" in run.counts else "valid", run.results()
-    own = (members or run.members())[split]
-    probabilities = softmax(arrays[f"{split}_logits"] / arrays["temperature"])
-    independent = split == "test" and not run.recipe.validate_on_test
-    return Evaluation(split, run.classes, list(own.names), own.labels, probabilities, independent=independent)
+    members = members or run.members()
+    if f"{split}_trained" in arrays:
+        seen = Seen(arrays[f"{split}_trained"], arrays[f"{split}_validated"])
+    else:
+        seen = _seen_in_format_1(run, members, split)
+    own, probabilities = members[split], softmax(arrays[f"{split}_logits"] / arrays["temperature"])
+    return Evaluation(split, run.classes, list(own.names), own.labels, probabilities, seen.leaked, seen.validated_on)
 
 
-# %% ../../nbs/workflows/report.ipynb #5b44d4d1
+# %% ../../nbs/workflows/report.ipynb #2691c96d
 def _thumbnails(run: Run, result: Evaluation, digests: list[int]) -> dict[int, np.ndarray]:
     """Of the worst mistakes, where their files are still what the run saw."""
-    thumbnails = {}
+    thumbnails: dict[int, np.ndarray] = {}
+    try:
+        tree = tree_of(run.source, run.recipe.name_encoding)[0]
+    except (CardfastError, OSError):
+        return thumbnails
     for place in result.mistakes()[:MOST_MISTAKES].tolist() if run.portable else []:
         with suppress(CardfastError, OSError, KeyError):
-            content = tree_of(run.source)[0].read(result.paths[place])
+            content = tree.read(result.paths[place])
             if hash64(content) == digests[place]:
-                image = picture(content, run.recipe.background, at_least=160)
+                image = read_picture(content, preparation_of(run.recipe), at_least=160).image
                 image.thumbnail((160, 160))
                 thumbnails[place] = np.asarray(image)
     return thumbnails
 
 
-# %% ../../nbs/workflows/report.ipynb #1bb76022
+# %% ../../nbs/workflows/report.ipynb #4836b04f
 def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     """Write one self-contained HTML file, by default into the first run's folder, and return its path."""
     with uncollected():
@@ -58,18 +80,15 @@ def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     if not opened:
         raise CardfastError("Give at least one run to report on.")
     path = Path(out or opened[0].path / ("report.html" if len(opened) == 1 else "comparison.html"))
+    path = checked_output(path, REPORT, [place for run in opened for place in run.places] if out else [])
     sections = []
     for run, name in zip(opened, distinct([run.path.resolve().name for run in opened])):
         members = run.members()
         result = stored_evaluation(run, members)
         held, train = members[result.split], members["train"]
         digests, counts = held.digests.tolist(), np.bincount(train.labels, minlength=len(run.classes)).tolist()
-        copies = int((places(held.looks, train.looks) >= 0).sum())
-        sections.append(
-            Section(
-                name, run.as_json(), run.history, result, digests, counts, copies, _thumbnails(run, result, digests)
-            )
-        )
+        thumbnails = _thumbnails(run, result, digests)
+        sections.append(Section(name, run.as_json(), run.history, result, digests, counts, thumbnails))
     write_text(path, page(sections))
     return path
 

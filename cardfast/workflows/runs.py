@@ -3,62 +3,67 @@
 # %% auto #0
 __all__ = ["begin_run", "finish_run", "save_run", "load_model", "load_run"]
 
-# %% ../../nbs/workflows/runs.ipynb #74621d86
+# %% ../../nbs/workflows/runs.ipynb #2101f971
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from ..data.images import LabelledImages
-from ..errors import CardfastError
+from ..errors import CardfastError, note
 from ..files import PathLike
 from ..recipe import Recipe
 from ..training.batches import load
 from ..training.checkpoint import save_weights
 from ..training.classifier import Classifier
 from ..training.defaults import Facts
+from ..training.destination import claimed
 from ..training.device import settle
 from ..training.job import Job
 from ..training.loss import Loss
 from ..training.members import members_of, write_members
 from ..training.prepare import Prepared, prepare
-from ..training.run import CHECKPOINT, MEMBERS, WEIGHTS, Run, claim_folder, open_run, versions
+from ..training.run import CHECKPOINT, MEMBERS, WEIGHTS, Provenance, Run, open_run, versions
 from .recorded import recorded_images
 from .trained import Trained, model_of, trained
 
 
-# %% ../../nbs/workflows/runs.ipynb #0e6082a9
-def begin_run(out: PathLike | None, recipe: Recipe, images: LabelledImages, inherited: list[int]) -> Run:
-    """Claim a folder and record the split. The run exists once `write` is called on it."""
-    shape, members, used = (
-        list(load(images, images.splits["train"][:1], "cpu")[0].shape[1:]),
-        members_of(images),
-        versions(),
-    )
-    folder, portable = claim_folder(out, images.source), type(images) is LabelledImages
-    run = Run(
-        folder, recipe, images.source, images.classes, images.counts, shape, images.skipped, used, portable, inherited
-    )
-    write_members(folder / MEMBERS, members)
-    return run
+# %% ../../nbs/workflows/runs.ipynb #29177ffb
+def begin_run(folder: Path, recipe: Recipe, images: LabelledImages, provenance: Provenance) -> Run:
+    """Record the split in a claimed folder. The run exists once `write` is called on it."""
+    shape = list(load(images, images.splits["train"][:1], "cpu")[0].shape[1:])
+    write_members(folder / MEMBERS, members_of(images))
+    described = images.source, images.classes, images.counts, shape, images.skipped
+    return Run(folder, recipe, *described, versions(), type(images) is LabelledImages, provenance)
 
 
-# %% ../../nbs/workflows/runs.ipynb #afa85e8e
+# %% ../../nbs/workflows/runs.ipynb #b3bbb38e
 def finish_run(run: Run, result: Trained) -> Run:
     """Store the weights, the calibration and the held-out logits."""
-    held_out = {f"{split}_logits": result.outputs(split)[0] for split in ("valid", "test") if split in run.counts}
-    run.write_results(asdict(result.calibration) | held_out)
+    arrays = asdict(result.calibration)
+    for split in run.counts.keys() - {"train"}:
+        arrays[f"{split}_logits"] = result.outputs(split)[0]
+        arrays[f"{split}_trained"], arrays[f"{split}_validated"] = result.seen(split)
+    run.write_results(arrays)
     run.history, run.weights_sha256 = list(result.history), save_weights(result.model, run.path / WEIGHTS)
     run.write()
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     return run
 
 
-# %% ../../nbs/workflows/runs.ipynb #0e86c91c
+# %% ../../nbs/workflows/runs.ipynb #1353ab0c
 def save_run(learn: Any, out: PathLike | None = None) -> Run:
     """Save a Learner as the same kind of run that `cardfast train` makes."""
     result = trained(learn)
-    return finish_run(begin_run(out, result.recipe, result.images, result.inherited), result)
+    provenance = replace(result.provenance, departures=learn.departures())
+    for departure in provenance.departures:
+        note(f"The run's recipe alone will not repeat it: {departure}.")
+    recipe = result.recipe
+    if learn.recipe_began is None and result.history:  # fastai's own methods took no notice of these
+        recipe = replace(recipe, epochs=len(result.history), freeze_epochs=0, patience=0, first_scale=1.0)
+    with claimed(out, result.images.source, result.places) as folder:
+        return finish_run(begin_run(folder, recipe, result.images, provenance), result)
 
 
 # %% ../../nbs/workflows/runs.ipynb #30ece5a2
@@ -67,7 +72,7 @@ def load_model(run: Run | PathLike, model: str | nn.Module | None = None) -> Cla
     return model_of(open_run(run), model)
 
 
-# %% ../../nbs/workflows/runs.ipynb #fa8775ef
+# %% ../../nbs/workflows/runs.ipynb #ab0ac1dd
 def load_run(run: Run | PathLike, model: str | nn.Module | None = None, data: Any = None, device: str = "auto") -> Any:
     """A run as a Learner, on its own data or on `data` with the same classes."""
     from cardfast.learning.block import block_of
@@ -86,7 +91,7 @@ def load_run(run: Run | PathLike, model: str | nn.Module | None = None, data: An
         prepared = prepare(data, given, run.classes, run.trained_on())
         if new := prepared.images.classes[len(run.classes) :]:
             raise CardfastError(f"The run has no class {new[0]!r}. cardfast.train(data, start=run) adds classes.")
+    provenance = run.provenance if data is None else run.handed_on()
     job = Job(recipe, network.placed(recipe.device), Loss(recipe, prepared.images), history=run.history)
-    learn = Learner(block_of(prepared).dataloaders(None), job)
-    learn.inherited = run.inherited if data is None else run.trained_on()
-    return learn
+    job.provenance = replace(provenance, departures=list(provenance.departures))
+    return Learner(block_of(prepared).dataloaders(None), job)

@@ -3,20 +3,21 @@
 # %% auto #0
 __all__ = ["Trained", "with_module", "model_of", "stored_calibration", "trained"]
 
-# %% ../../nbs/workflows/trained.ipynb #56387d11
+# %% ../../nbs/workflows/trained.ipynb #1c5b0404
 import copy
 import os
 from dataclasses import fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from ..data.images import LabelledImages
-from ..errors import CardfastError
+from ..errors import CardfastError, note
 from ..recipe import Recipe
-from ..results.calibration import Calibration, calibrate
+from ..results.calibration import ENOUGH_IMAGES, Calibration, calibrate
 from ..training.checkpoint import is_finite, read_weights, set_weights
 from ..training.classifier import Classifier, assemble
 from ..training.defaults import CUSTOM, is_custom
@@ -24,13 +25,14 @@ from ..training.device import keep_freed_memory, pick_device
 from ..training.inference import outputs
 from ..training.job import Job
 from ..training.members import Members, members_of
-from ..training.run import Epoch, Run, open_run
+from ..training.run import Epoch, Provenance, Run, open_run
+from .independence import Experience, Seen
 from .recorded import recorded_images
 
 _PROTOTYPE_IMAGES = 500
 
 
-# %% ../../nbs/workflows/trained.ipynb #bbc8fc74
+# %% ../../nbs/workflows/trained.ipynb #0ac69a8c
 class Trained:
     """A model with the recipe, history and images of its training."""
 
@@ -39,14 +41,15 @@ class Trained:
     history: list[Epoch]
     model: Classifier
     portable: bool
-    inherited: list[int]
+    provenance: Provenance
 
-    def __init__(self, job: Job, images: LabelledImages, inherited: list[int] | None = None) -> None:
+    def __init__(self, job: Job, images: LabelledImages) -> None:
         if not is_finite(job.model):
             raise CardfastError("The model's weights are not all numbers. Train again with a lower learning rate.")
-        self.recipe, self.history, self.model, self.inherited = job.recipe, job.history, job.model, inherited or []
+        self.recipe, self.history, self.model, self.provenance = job.recipe, job.history, job.model, job.provenance
         self.images, self.classes, self.portable = images, images.classes, type(images) is LabelledImages
         self._outputs: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._seen: dict[str, Seen] = {}
 
     def outputs(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """The logits and features of a split."""
@@ -58,16 +61,40 @@ class Trained:
     def members(self) -> dict[str, Members]:
         return members_of(self.images)
 
+    @property
+    def places(self) -> list[Path]:
+        """The files and folders of the model's data, where nothing may be written."""
+        return self.images.places
+
+    @cached_property
+    def experience(self) -> Experience:
+        return Experience(self.members, self.provenance, (lambda: self.images) if self.portable else None)
+
+    def seen(self, split: str) -> Seen:
+        """Which images of a split the model has seen."""
+        if split not in self._seen:
+            self._seen[split] = self.experience.seen(
+                members_of(self.images)[split], self.images, self.images.rows(split)
+            )
+        return self._seen[split]
+
     @cached_property
     def calibration(self) -> Calibration:
         images, train = self.images, self.images.splits["train"]
         each = max(3, _PROTOTYPE_IMAGES // len(self.classes))
         groups = (train[images.labels[train] == label] for label in range(len(self.classes)))
         some = np.concatenate([rows[:: len(rows) // each + 1] for rows in groups])
-        valid_labels = images.labels[images.splits["valid"]]
-        return calibrate(
-            *self.outputs("valid"), valid_labels, outputs(self.model, images, some)[1], images.labels[some]
-        )
+        usable = ~self.seen("valid").trained  # a model is too sure of what it has learned by heart
+        if usable.sum() < min(ENOUGH_IMAGES, len(usable) / 2):
+            usable[:] = True
+        if usable.sum() < ENOUGH_IMAGES:
+            note(
+                f'Only {usable.sum()} validation images, too few to calibrate on: confidence and "not sure" are rough. '
+                f"Hold out at least {ENOUGH_IMAGES}."
+            )
+        logits, features = (own[usable] for own in self.outputs("valid"))
+        labels = images.labels[images.splits["valid"]][usable]
+        return calibrate(logits, features, labels, outputs(self.model, images, some)[1], images.labels[some])
 
 
 # %% ../../nbs/workflows/trained.ipynb #f977be28
@@ -89,31 +116,35 @@ def model_of(run: Run, model: str | nn.Module | None = None) -> Classifier:
     return built.eval()
 
 
-# %% ../../nbs/workflows/trained.ipynb #58e08901
+# %% ../../nbs/workflows/trained.ipynb #80e1cae6
 def stored_calibration(run: Run) -> Calibration:
     """The calibration that a run was saved with."""
     arrays = run.results()
-    return Calibration(*(arrays[field.name] for field in fields(Calibration)))
+    return Calibration(**{field.name: arrays[field.name] for field in fields(Calibration) if field.name in arrays})
 
 
-# %% ../../nbs/workflows/trained.ipynb #0c3e6532
+# %% ../../nbs/workflows/trained.ipynb #e11c9a10
 class _Stored(Trained):
     def __init__(self, run: Run, model: str | nn.Module | None, device: str) -> None:
         keep_freed_memory()
         self.run, self.recipe, self.classes, self.history = run, run.recipe, run.classes, run.history
-        self.portable, self.inherited, self._outputs = run.portable, run.inherited, {}
+        self.portable, self.provenance, self._outputs, self._seen = run.portable, run.provenance, {}, {}
         self.model, self.calibration = model_of(run, model).placed(pick_device(device)), stored_calibration(run)
 
     @cached_property
     def members(self) -> dict[str, Members]:
         return self.run.members()
 
+    @property
+    def places(self) -> list[Path]:
+        return self.run.places
+
     @cached_property
     def images(self) -> LabelledImages:  # type: ignore[override]
         return recorded_images(self.run, exactly=False)
 
 
-# %% ../../nbs/workflows/trained.ipynb #053bbd52
+# %% ../../nbs/workflows/trained.ipynb #78e78af4
 def trained(subject: Any, model: str | nn.Module | None = None, device: str = "auto") -> Trained:
     """From a Learner, a run or a run's path. `model` is the module of a run that was made from the user's own."""
     if isinstance(subject, Trained):
@@ -122,6 +153,8 @@ def trained(subject: Any, model: str | nn.Module | None = None, device: str = "a
         return _Stored(open_run(subject), model, device)
     if not hasattr(subject, "job"):
         raise CardfastError(f"Expected a run or a Learner from cardfast.learner, not {type(subject).__name__}.")
+    if model is not None:
+        raise CardfastError("A Learner holds its own model. Leave out model=.")
     from cardfast.learning.adopt import images_of
 
-    return Trained(subject.job, images_of(subject.dls), getattr(subject, "inherited", None))
+    return Trained(subject.job, images_of(subject.dls))
