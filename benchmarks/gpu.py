@@ -1,6 +1,6 @@
 """Training on a GPU against stock fastai, in one sitting. The tutorial loop uses no GPU.
 
-usage: gpu.py PEERS CARDS
+usage: gpu.py CARDS
 """
 
 import sys
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from timing import show, stock, trained
 
-peers, cards = (Path(argument).resolve() for argument in sys.argv[1:])
-theirs = stock(peers, "cards", cards, 5)
+cards = Path(sys.argv[1]).resolve()
+theirs = stock("cards", cards, 5)
 show("stock fastai", **theirs)
 for options in (("--model", "efficientnet_b0", "--fixed-stride", 0), ("--model", "efficientnet_b0"), ()):
     ours = trained(cards, *options)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from timing import cardfast, show
 
-EAGER = "import cardfast.cli, cardfast.training.checkpoint as c; c.CHECKPOINT_SECONDS = 0; cardfast.cli.main()"
+EAGER = "import cardfast.cli, cardfast.runs.checkpoint as c; c.CHECKPOINT_SECONDS = 0; cardfast.cli.main()"
 OPTIONS = "digits --model cnn --channels 8,16 --dropout 0.2 --freeze-epochs 2 --epochs 2 --no-report".split()  # noqa: SIM905
 
 rng, kills, same = random.Random(0), int(sys.argv[1]) if len(sys.argv) > 1 else 20, []

@@ -19,7 +19,7 @@ from timing import python, show
 AMOUNTS, LEFT_FREE = (10_000, 100_000, 1_000_000), 2.6e9
 TRAIN = """
 import json, re, sys, threading, time, cardfast
-from cardfast.training.progress import Progress
+from cardfast.training.state import Progress
 
 def own():
     return int(re.search(r"RssAnon:\\s+(\\d+)", open("/proc/self/status").read())[1]) // 1024

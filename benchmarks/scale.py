@@ -12,10 +12,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from PIL import Image, ImageOps
-from timing import cardfast, python, show
+from timing import PREPARE, cardfast, python, show
 
-SCAN = "import sys; from cardfast.data.scan import scan; scan(sys.argv[1])"
-CACHE = "import sys; from cardfast.training.prepare import prepare; prepare(sys.argv[1], {'size': 128})"
+SCAN = "import sys; from cardfast.data.sources.scan import scan; scan(sys.argv[1])"
+CACHE = PREPARE.format("size=128") + "prepare_data()"
 FIRST_PASS = """
 import sys, time
 from torch.utils.data import DataLoader

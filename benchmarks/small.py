@@ -1,6 +1,6 @@
 """The defaults against stock fastai's `fine_tune(4)`, on a few images of each class. Run it on an idle machine.
 
-usage: small.py PEERS DATA IMAGES_OF_A_CLASS SEEDS [OPTIONS OF train]...
+usage: small.py DATA IMAGES_OF_A_CLASS SEEDS [OPTIONS OF train]...
 
 Both get the same folders: those images to train on, a fifth as many to validate on, and 50 of each class to test on.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from timing import show, stock, trained
 
-peers, data, each, seeds = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), *map(int, sys.argv[3:5])
+data, each, seeds = Path(sys.argv[1]).resolve(), int(sys.argv[2]), int(sys.argv[3])
 with tempfile.TemporaryDirectory() as subset:
     for folder in sorted((data / "train").iterdir()):
         files = sorted(folder.iterdir())
@@ -22,10 +22,10 @@ with tempfile.TemporaryDirectory() as subset:
             (own := Path(subset, split, folder.name)).mkdir(parents=True)
             for file in chosen:
                 (own / file.name).write_bytes(file.read_bytes())
-    theirs = stock(peers, "cards", subset)
+    theirs = stock("cards", subset)
     show(f"{data.name} {each}: stock fastai", **theirs)
     for seed in range(seeds):
-        figures = trained(subset, "--seed", seed, *sys.argv[5:])
+        figures = trained(subset, "--seed", seed, *sys.argv[4:])
         show(
             f"{data.name} {each}: cardfast, seed {seed}", **figures, whole_ratio=theirs["seconds"] / figures["seconds"]
         )

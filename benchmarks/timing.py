@@ -15,6 +15,18 @@ from typing import Any
 
 import httpx
 
+PEERS = Path(__file__).resolve().parent / "peers"
+# Python that decodes and splits `sys.argv[1]`, as `train` begins by doing. The blank is for settings.
+PREPARE = """
+import sys
+from cardfast.recipe.choices import choose
+from cardfast.training.prepare import find_images, prepare
+
+def prepare_data():
+    choices = choose({})
+    prepare(find_images(sys.argv[1], choices), choices)
+"""
+
 
 @dataclass
 class Timed:
@@ -54,9 +66,9 @@ def trained(data: object, *options: object, cache: str | None = None) -> dict[st
     return figures | {"valid": accuracies[-1], "best_valid": max(accuracies), "test": done.json["test_accuracy"]}
 
 
-def stock(peers: Path, *arguments: object) -> dict[str, float]:
+def stock(*arguments: object) -> dict[str, float]:
     """The figures of stock fastai. An epoch is the last one, in the whole seconds of the table that fastai prints."""
-    done = python(peers / "stock_fastai.py", *arguments)
+    done = python(PEERS / "stock_fastai.py", *arguments)
     last = [line for line in done.output.splitlines() if line.startswith("[")][-1]
     minutes, seconds = map(int, ast.literal_eval(last)[-1].split(":"))
     return {"seconds": done.seconds, "epoch_seconds": 60 * minutes + seconds, "test": done.json["test"]}

@@ -1,22 +1,20 @@
 """Training against the two peers, in one sitting. Run it on an idle machine.
 
-usage: training.py PEERS cards|mnist|cifar10 DATA
-
-PEERS is a folder with `tutorial_loop.py` and `stock_fastai.py`, described in docs/benchmarks.md.
+usage: training.py cards|mnist|cifar10 DATA
 """
 
 import json
 import sys
 from pathlib import Path
 
-from timing import python, show, stock, trained
+from timing import PEERS, python, show, stock, trained
 
-peers, task, data = Path(sys.argv[1]).resolve(), sys.argv[2], Path(sys.argv[3]).resolve()
+task, data = sys.argv[1], Path(sys.argv[2]).resolve()
 
 
 def tutorial(epochs: int) -> tuple[float, float]:
     """The whole process's seconds, and those of its quickest epoch after the first."""
-    done = python(peers / "tutorial_loop.py", task, data, epochs)
+    done = python(PEERS / "tutorial_loop.py", task, data, epochs)
     lines = list(map(json.loads, done.output.splitlines()))
     epoch = min(after["seconds"] - before["seconds"] for before, after in zip(lines, lines[1:]))
     show("tutorial loop", seconds=done.seconds, epoch_seconds=epoch, test=done.json["test"])
@@ -24,7 +22,7 @@ def tutorial(epochs: int) -> tuple[float, float]:
 
 
 def stock_epoch(*model: str) -> float:
-    seconds = stock(peers, task, data, 2, *model)["epoch_seconds"]
+    seconds = stock(task, data, 2, *model)["epoch_seconds"]
     show(" ".join(["stock fastai", *model]), epoch_seconds=seconds)
     return seconds
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import cardfast, python, serving, show
+from timing import PREPARE, cardfast, python, serving, show
 
 data = Path(sys.argv[1]).resolve()
 options = {name: int(number) for name, number in (option.split("=") for option in sys.argv[2:])}
@@ -18,13 +18,13 @@ flags = [f"--{name}={number}" for name, number in options.items()]
 uploads = [file.read_bytes() for file in sorted(data.rglob("*.jpg"))[:500]]
 CALLS = f"""
 import json, sys, time, cardfast
-from cardfast.data.scan import scan
-from cardfast.training.prepare import prepare
+from cardfast.data.sources.scan import scan
+{PREPARE.format("")}
 data, seconds = sys.argv[1], {{}}
 for name, call in {{
     "scan": lambda: scan(data),
-    "cold cache": lambda: prepare(data, {{}}),
-    "warm cache": lambda: prepare(data, {{}}),
+    "cold cache": prepare_data,
+    "warm cache": prepare_data,
     "audit": lambda: cardfast.audit(data),
     "train": lambda: cardfast.train(data, out="run", report=False, **{options}),
     "eval": lambda: cardfast.evaluate("run"),
@@ -42,9 +42,7 @@ SERVE = "import sys, cardfast; cardfast.serve(sys.argv[1], port=0)"
 calls = python("-c", CALLS, data).json
 with tempfile.TemporaryDirectory() as scratch:
     run, model = Path(scratch, "run"), Path(scratch, "model.onnx")
-    python(
-        "-c", "import sys; from cardfast.training.prepare import prepare; prepare(sys.argv[1], {})", data, cache=scratch
-    )
+    python("-c", PREPARE.format("") + "prepare_data()", data, cache=scratch)
     commands = {
         "audit": [data],
         "train": [data, "--out", run, "--no-report", *flags],

@@ -3,21 +3,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api.ipynb #e9b6cc14
+# %% ../nbs/api.ipynb #f95625d5
 import importlib
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .collector import imported
-
-# fastai causes this when it is imported, and a user can do nothing about it.
-warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
+from .imports import import_heavy
 
 _MODULES = {
     "errors": "CardfastError CheckFailed",
-    "recipe": "Recipe",
-    "learning.block": "datablock dataloaders",
-    "learning.learner": "learner",
+    "recipe.settings": "Recipe",
+    "fastai_loop.block": "datablock dataloaders",
+    "fastai_loop.learner": "learner",
     "serving.predictor": "Predictor",
     "workflows.audit": "audit",
     "workflows.compare": "compare",
@@ -33,14 +29,43 @@ _MODULES = {
 }
 _HOMES = {name: f"cardfast.{module}" for module, names in _MODULES.items() for name in names.split()}
 
+# %% ../nbs/api.ipynb #adacaba9
+if TYPE_CHECKING:
+    from cardfast.errors import CardfastError as CardfastError, CheckFailed as CheckFailed
+    from cardfast.fastai_loop.block import datablock as datablock, dataloaders as dataloaders
+    from cardfast.fastai_loop.learner import learner as learner
+    from cardfast.recipe.settings import Recipe as Recipe
+    from cardfast.serving.predictor import Predictor as Predictor
+    from cardfast.workflows.audit import audit as audit
+    from cardfast.workflows.compare import compare as compare
+    from cardfast.workflows.evaluate import evaluate as evaluate
+    from cardfast.workflows.export import export as export
+    from cardfast.workflows.plots import (
+        plot_balance as plot_balance,
+        plot_batch as plot_batch,
+        plot_confused_pairs as plot_confused_pairs,
+        plot_confusion as plot_confusion,
+        plot_heat_maps as plot_heat_maps,
+        plot_history as plot_history,
+        plot_mistakes as plot_mistakes,
+        plot_predictions as plot_predictions,
+        plot_reliability as plot_reliability,
+    )
+    from cardfast.workflows.predict import predict as predict
+    from cardfast.workflows.report import report as report
+    from cardfast.workflows.runs import load_model as load_model, load_run as load_run, save_run as save_run
+    from cardfast.workflows.serve import serve as serve
+    from cardfast.workflows.train import resume as resume, train as train
 
-# %% ../nbs/api.ipynb #d2bfa8e8
-def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("cardfast")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'cardfast' has no attribute {name!r}")
-    return getattr(imported(_HOMES[name]), name)
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("cardfast")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cardfast' has no attribute {name!r}")
+        return getattr(import_heavy(_HOMES[name]), name)
 
 
 # %% ../nbs/api.ipynb #a3affa0d

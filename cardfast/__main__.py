@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/main.ipynb #07eb2390
+# %% ../nbs/main.ipynb #ce4b2e4b
 import sys
 
 from .cli import main

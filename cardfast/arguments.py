@@ -3,14 +3,15 @@
 # %% auto #0
 __all__ = ["parser"]
 
-# %% ../nbs/arguments.ipynb #5bf557b3
+# %% ../nbs/arguments.ipynb #fc995e62
 import argparse
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, NoReturn
 
 from .errors import CardfastError
-from .recipe import READING, Recipe, recipe_names
+from .recipe.choices import recipe_names
+from .recipe.settings import READING, Recipe
 
 _DATA = "a folder, a zip or tar, a label table, or one of sample, digits, mnist, cifar10, cards"
 
@@ -26,76 +27,104 @@ def _numbers(text: str) -> list[int]:
     return [int(part) for part in text.replace(",", " ").split()]
 
 
-# %% ../nbs/arguments.ipynb #cda6a97d
-def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str] | None = None) -> None:
-    group = parser.add_argument_group("settings", "Whatever is left out is chosen to suit the data and the model.")
+# %% ../nbs/arguments.ipynb #abf2aaeb
+def _add_settings(parser: argparse.ArgumentParser, names: Collection[str] | None = None) -> None:
+    """Add the settings `names`, or all of them."""
+    groups: dict[str, Any] = {}
     for setting in fields(Recipe):
-        kind, choices = type(setting.default), setting.metadata["choices"]
-        how: dict[str, Any] = {"type": _numbers, "metavar": "N,N"} if kind is tuple else {"type": kind}
+        if names is not None and setting.name not in names:
+            continue
+        kind = type(setting.default)
+        how: dict[str, Any]
         if kind is bool:
             how = {"action": argparse.BooleanOptionalAction}
-        elif kind is not tuple:
-            how["metavar"] = "|".join(choices) or {int: "N", float: "X", str: "NAME"}[kind]
-        if names is None or setting.name in names:
-            group.add_argument(f"--{setting.name.replace('_', '-')}", help=setting.metadata["help"], **how)
+        elif kind is tuple:
+            how = {"type": _numbers, "metavar": "N,N"}
+        else:
+            how = {"type": kind, "metavar": {int: "N", float: "X", str: "NAME"}[kind]}
+        meaning = setting.metadata["help"]
+        if choices := setting.metadata["choices"]:
+            meaning += f": {', '.join(choices)}"
+        title = setting.metadata["group"]
+        if title not in groups:
+            groups[title] = parser.add_argument_group(title)
+        groups[title].add_argument(f"--{setting.name.replace('_', '-')}", help=meaning, **how)
 
 
-# %% ../nbs/arguments.ipynb #1415dfe5
+# %% ../nbs/arguments.ipynb #d98e8884
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    """What `train` and `compare` share."""
+    parser.usage = "%(prog)s DATA [options]"
+    parser.description = f"{parser.description} Whatever is left out is chosen to suit the data and the model."
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--recipe", metavar="NAME|FILE.toml", help=f"a file, or one of {', '.join(recipe_names())}")
+    parser.add_argument("--from", dest="start", metavar="RUN", help="go on from this run's weights and classes")
+    _add_settings(parser)
+
+
+# %% ../nbs/arguments.ipynb #b3431b3d
+_SHARED: dict[str, dict[str, Any]] = {
+    "run": {"metavar": "RUN", "help": "a run's folder"},
+    "subject": {"metavar": "MODEL", "help": "an exported .onnx file, or a run's folder"},
+    "--json": {"action": "store_true", "help": "print JSON alone on standard output"},
+    "--model": {"metavar": "FILE.py:Name", "help": "the module of a run that was made from your own"},
+    "--device": {"help": "cpu, cuda, cuda:N or mps"},
+    "--no-report": {"dest": "report", "action": "store_false", "help": "do not write the HTML report"},
+    "--top": {"type": int, "metavar": "K", "help": "how many of the likeliest classes count"},
+    "--csv": {"metavar": "FILE", "help": "write a row for each image"},
+}
+
+
+# %% ../nbs/arguments.ipynb #2cbd3907
 def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     top = _Parser(prog="cardfast", description="Turn a folder of images into a verified, portable classifier.")
     top.add_argument("--version", action="store_true", help="print the version")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
 
-    def command(name: str, job: str, takes_module: bool = True) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=job, description=job[0].upper() + job[1:] + ".", allow_abbrev=False)
-        if name != "serve":
-            own.add_argument("--json", action="store_true", help="print JSON alone on standard output")
-        if takes_module:
-            own.add_argument("--model", metavar="FILE.py:Name", help="the module of a run that was made from your own")
-        return own
+    def command(name: str, job: str, *shared: str, plot: str = "") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False)
+        for argument in shared:
+            added.add_argument(argument, **_SHARED[argument])
+        if plot:
+            added.add_argument("--plot", metavar="FILE", help=f"draw {plot} into a .png, .svg or .pdf")
+        return added
 
-    train = command("train", "train a classifier and store it as a run", takes_module=False)
-    resume = command("resume", "continue an interrupted run")
-    evaluate = command("eval", "measure a run on its test split or on new labelled images")
-    compare = command("compare", "check that fastai and the plain loop give the same weights", takes_module=False)
-    export = command("export", "write a run as one verified file")
-    predict = command("predict", "classify images")
-    report = command("report", "write the HTML report of one run, or compare several", takes_module=False)
-    audit = command("audit", "find unreadable files, duplicates, leaks and conflicting labels")
-    serve = command("serve", "serve a page and a JSON endpoint")
-
-    for own in (train, compare, audit):
-        own.add_argument("data", metavar="DATA", help=_DATA)
-    for own in (resume, evaluate, export):
-        own.add_argument("run", metavar="RUN", help="a run's folder")
-    for own in (predict, serve):
-        own.add_argument("subject", metavar="MODEL", help="an exported .onnx file, or a run's folder")
-    for own in (train, compare):
-        own.add_argument("--recipe", metavar="NAME|FILE.toml", help=f"a file, or one of {', '.join(recipe_names())}")
-        own.add_argument("--from", dest="start", metavar="RUN", help="go on from this run's weights and classes")
-        _add_settings(own)
-    for own in (train, resume):
-        own.add_argument("--no-report", dest="report", action="store_false", help="do not write the HTML report")
-    for own in (resume, evaluate):
-        own.add_argument("--device", help="cpu, cuda, cuda:N or mps")
-    for own in (evaluate, predict):
-        own.add_argument("--top", type=int, metavar="K", help="how many of the likeliest classes count")
-        own.add_argument("--csv", metavar="FILE", help="write a row for each image")
-    for own, what in ((compare, "both loops' curves"), (predict, "the first 20 answers"), (audit, "a contact sheet")):
-        own.add_argument("--plot", metavar="FILE", help=f"draw {what} into a .png, .svg or .pdf")
-    for own in (evaluate, audit):
-        _add_settings(own, READING)
+    train = command("train", "train a classifier and store it as a run", "--json", "--no-report")
     train.add_argument("-o", "--out", metavar="RUN", help="a new folder for the run (default: runs/NAME-N)")
+    _add_training(train)
+
+    command("resume", "continue an interrupted run", "run", "--json", "--model", "--no-report", "--device")
+
+    job = "measure a run on its test split or on new labelled images"
+    evaluate = command("eval", job, "run", "--json", "--model", "--device", "--top", "--csv")
     evaluate.add_argument("data", metavar="DATA", nargs="?", help="labelled images other than the run's own")
     evaluate.add_argument("--split", metavar="test|valid|train", help="default: test if there is one")
+    _add_settings(evaluate, READING)
+
+    job = "check that fastai and the plain loop give the same weights"
+    _add_training(command("compare", job, "--json", plot="both loops' curves"))
+
+    export = command("export", "write a run as one verified file", "run", "--json", "--model")
     export.add_argument("-o", "--out", metavar="FILE", help="default: model.onnx in the run's folder")
     export.add_argument("--int8", action="store_true", help="8-bit weights and arithmetic")
     export.add_argument("--format", choices=("onnx", "fastai"), default="onnx", help="fastai is for load_learner")
+
+    shared = ("subject", "--json", "--model", "--top", "--csv")
+    predict = command("predict", "classify images", *shared, plot="the first 20 answers")
     predict.add_argument("images", metavar="IMAGE|FOLDER|ARCHIVE", nargs="+")
+
+    report = command("report", "write the HTML report of one run, or compare several", "--json")
     report.add_argument("runs", metavar="RUN", nargs="+")
     report.add_argument("-o", "--out", metavar="FILE.html", help="default: in the first run's folder")
+
+    job = "find unreadable files, duplicates, leaks and conflicting labels"
+    audit = command("audit", job, "--json", "--model", plot="a contact sheet")
+    audit.add_argument("data", metavar="DATA", help=_DATA)
     audit.add_argument("--run", metavar="RUN", help="also rank likely wrong labels with this run's model")
+    _add_settings(audit, READING)
+
+    serve = command("serve", "serve a page and a JSON endpoint", "subject", "--model")
     serve.add_argument("--host", default="127.0.0.1", help="default: this machine only")
     serve.add_argument("--port", type=int, default=8000)
     return top

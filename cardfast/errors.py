@@ -6,9 +6,9 @@ __all__ = [
     "CheckFailed",
     "Diverged",
     "printable",
+    "is_main_process",
     "note",
-    "is_speaker",
-    "some",
+    "first_few",
     "cause",
     "quoted",
     "explaining_memory",
@@ -50,30 +50,33 @@ class Diverged(CardfastError):
     """The loss is no longer a number. Going on would only repeat that."""
 
 
-# %% ../nbs/errors.ipynb #c2e4c630
+# %% ../nbs/errors.ipynb #9f471ae8
 def printable(text: str) -> str:
     """`text` with control characters and undecodable bytes spelled out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-# %% ../nbs/errors.ipynb #2a32dcfd
-def note(message: str) -> None:
-    """One line of progress or warning, on standard error."""
-    if is_speaker():
-        print(printable(message), file=sys.stderr, flush=True)
-
-
-# %% ../nbs/errors.ipynb #52616558
-def is_speaker() -> bool:
-    """Of the processes that torchrun starts, only the first talks."""
+# %% ../nbs/errors.ipynb #3eb5ec85
+def is_main_process() -> bool:
+    """Whether this process is alone, or the first of those that torchrun started."""
     return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
 
 
-# %% ../nbs/errors.ipynb #b62ba8f8
-def some(names: Iterable[str], limit: int = 5) -> str:
+# %% ../nbs/errors.ipynb #ee30f7cf
+def note(message: str) -> None:
+    """One line of progress or warning, on standard error."""
+    if is_main_process():
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+# %% ../nbs/errors.ipynb #ad81bd03
+def first_few(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
     names = list(names)
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
 # %% ../nbs/errors.ipynb #0cfed726

@@ -13,7 +13,7 @@ __all__ = [
     "trim_cache",
 ]
 
-# %% ../nbs/files.ipynb #f40564f5
+# %% ../nbs/files.ipynb #fef05adf
 import csv
 import json
 import os

@@ -6,7 +6,9 @@ import zlib
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cardfast.training.prepare import prepare
+from cardfast.data.table import ImageTable
+from cardfast.recipe.choices import choose
+from cardfast.training.prepare import find_images, prepare
 
 CLASSES = ("bar", "disc", "ring")
 COLOURS = ((220, 40, 40), (40, 200, 60), (50, 80, 230), (230, 220, 40))
@@ -47,16 +49,28 @@ def make_folder(root, counts=None, classes=CLASSES):
     return root
 
 
+def prepared(data, **settings):
+    choices = choose(**settings)
+    return prepare(find_images(data, choices), choices)
+
+
 def read(data, **settings):
-    return prepare(data, settings).images
+    return prepared(data, **settings)[1]
 
 
-def contents(images):
+def contents(table):
     """What training would see, with no regard to file names."""
+    parts = {split: table.subset(split) for split in table.counts}
     return {
-        split: sorted((images.classes[images.labels[row]], images.take(row).tobytes()) for row in rows)
-        for split, rows in images.splits.items()
+        split: sorted((part.classes[label], pixels.tobytes()) for label, pixels in zip(part.label, part.pixels()))
+        for split, part in parts.items()
     }
+
+
+def table_of(labels, pixel_hashes, file_hashes=None):
+    """A table with no files behind it."""
+    hashes = {"pixel_hash": pixel_hashes, "file_hash": pixel_hashes if file_hashes is None else file_hashes}
+    return ImageTable("made up", list(map(str, range(max(labels) + 1))), label=labels, **hashes)
 
 
 def reasons(images):

@@ -37,7 +37,7 @@ def test_mnist_comes_through_torchvision(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.utils, "_get_redirect_url", lambda url, **_: url)
     monkeypatch.setattr(datasets.utils, "_urlretrieve", urlretrieve)
     images = read("mnist", validate_on_test=True)
-    assert images.classes == ["0", "1", "7"] and (images.take(images.splits["test"][-1])[..., 0] == pixels[-1]).all()
+    assert images.classes == ["0", "1", "7"] and (images.subset("test").pixels()[-1][..., 0] == pixels[-1]).all()
 
 
 def test_cifar10_gets_its_class_names(folder, monkeypatch):

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from cardfast.data import cache
-from cardfast.data.pixels import Preparation, to_pixels
-from cardfast.data.tree import Tree
+from cardfast.data.decoding import cache
+from cardfast.data.decoding.pixels import Preprocessing, to_pixels
+from cardfast.data.sources.scan import with_files
+from cardfast.data.sources.tree import Tree
+from cardfast.data.table import ImageTable, Row
 from pictures import contents, encoded, make_folder, picture, put, read
 
 
@@ -24,7 +25,7 @@ def own_cache(tmp_path, monkeypatch):
 @given(st.lists(st.tuples(st.integers(0, 4), st.none() | st.integers(0, 3)), min_size=1, max_size=8))
 def test_the_cache_follows_any_edits(edits):
     with tempfile.TemporaryDirectory() as folder:
-        tree, preparation = Tree(put(Path(folder), "kept.png")), Preparation(8)
+        tree, preprocessing = Tree(put(Path(folder), "kept.png")), Preprocessing(8)
         for moment, (number, kind) in enumerate(edits):
             file = tree.root / f"{number}.bmp"
             file.unlink(missing_ok=True)
@@ -32,10 +33,9 @@ def test_the_cache_follows_any_edits(edits):
                 file.write_bytes(encoded(picture(kind), "BMP"))  # always the same size
                 os.utime(file, (moment, moment))
             stamps = tree.contents().files
-            records, _ = cache.cached_pixels(cache.Files.of(tree, sorted(stamps), stamps), preparation)
-            assert records["pixels"].tolist() == [
-                to_pixels(tree.root / n, preparation).tolist() for n in sorted(stamps)
-            ]
+            table = ImageTable.from_rows(folder, [Row(name, "class", "") for name in sorted(stamps)])
+            cached = cache.decode(with_files(table, tree, stamps), preprocessing).pixels()
+            assert cached.tolist() == [to_pixels(tree.root / name, preprocessing).tolist() for name in sorted(stamps)]
 
 
 def test_only_new_files_are_decoded(tmp_path, monkeypatch, own_cache):
@@ -72,7 +72,7 @@ def test_a_large_cache_is_read_ahead(shapes, own_cache, monkeypatch):
 
     monkeypatch.setattr(mmap, "mmap", Mapping)
     monkeypatch.setattr(cache, "LARGE_BYTES", 0)
-    batch = read(shapes).take(np.array([74, 0, 31]))
+    batch = read(shapes).pixels(np.array([74, 0, 31]))
     assert len(asked) == 3 and all(part.endswith(image.tobytes()) for part, image in zip(asked, batch))
 
 
@@ -83,10 +83,10 @@ def test_readers_share_a_cache(shapes, own_cache):
 
 
 def test_worker_processes_give_the_same_records(shapes, own_cache, monkeypatch):
-    by_threads = read(shapes).records.copy()
+    by_threads = read(shapes).store.records.copy()
     own_cache()[0].unlink()
     monkeypatch.setattr(cache, "MANY_FILES", 1)
-    assert (read(shapes).records == by_threads).all()
+    assert (read(shapes).store.records == by_threads).all()
 
 
 def test_nothing_is_written_into_a_dataset(tmp_path, cli, monkeypatch):

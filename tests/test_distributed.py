@@ -23,24 +23,25 @@ SCRIPT = f"""
 import sys
 import torch.distributed
 import cardfast.cli
-from cardfast.training import checkpoint, progress
+from cardfast.runs import checkpoint
+from cardfast.training.state import Progress
 
 class Stop(Exception): ...
 
-def stop(self, job, loss):
-    if (len(job.history), job.tally.steps) == (1, 4):
+def stop(self, state):
+    if (state.epoch, state.step) == (1, 4):
         raise Stop("here")
 
 def train(out):
     cardfast.train(sys.argv[1], "mlp", recipe="textbook", device="cpu", out=out, report=False, **{OPTIONS})
 
 train("whole")
-checkpoint.CHECKPOINT_SECONDS, go_on, progress.Progress.after_step = 0, progress.Progress.after_step, stop
+checkpoint.CHECKPOINT_SECONDS, go_on, Progress.after_step = 0, Progress.after_step, stop
 try:
     train("broken")
 except Stop:
     torch.distributed.barrier()
-progress.Progress.after_step = go_on
+Progress.after_step = go_on
 sys.exit(cardfast.cli.main(["resume", "broken", "--no-report", "--json"]))
 """
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from cardfast.recipe import Recipe, recipe_names
+from cardfast import Recipe
+from cardfast.recipe.choices import recipe_names
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "data" / "README.md"]

@@ -9,14 +9,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from fastai.learner import load_learner
+import torch
 from PIL import Image
 
 import cardfast
 from cardfast import CardfastError
-from cardfast.data.pixels import Preparation, to_pixels
-from cardfast.workflows import graph
-from pictures import CLASSES, make_folder, picture
+from cardfast.data.decoding.pixels import Preprocessing, to_pixels
+from cardfast.exporting import graph
+from cardfast.models.calibration import CalibratedClassifier
+from pictures import CLASSES, make_folder, picture, read
 
 
 @pytest.mark.parametrize(
@@ -56,21 +57,25 @@ def test_the_graphs_resize_is_pillows(grey, size):
     model = onnx.helper.make_model(
         onnx.helper.make_graph([], "resize", [], [output]), opset_imports=opsets, ir_version=10
     )
-    graph._accept_any_pixels(model.graph, preparation := Preparation(16, grey))
+    graph.accept_any_pixels(model.graph, preprocessing := Preprocessing(16, grey))
     pixels = np.asarray(picture(size=size))
     [levels] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"pixels": pixels[None]})
-    assert np.abs(levels[0].transpose(1, 2, 0) - to_pixels(pixels, preparation)).max() <= 1
+    assert np.abs(levels[0].transpose(1, 2, 0) - to_pixels(pixels, preprocessing)).max() <= 1
 
 
 @pytest.mark.parametrize("fault", ["channels", "resize"])
 def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch, fault):
-    forward, make_node = graph._Answers.forward, graph.helper.make_node
+    forward, make_node = CalibratedClassifier.forward, graph.helper.make_node
 
     def cubic(*arguments, **options):
         return make_node(*arguments, **options | ({"mode": "cubic"} if "antialias" in options else {}))
 
     if fault == "channels":
-        monkeypatch.setattr(graph._Answers, "forward", lambda self, levels: forward(self, levels.flip(1)))
+
+        def swapped_in_the_graph(self, levels):
+            return forward(self, levels.flip(1) if torch.onnx.is_in_onnx_export() else levels)
+
+        monkeypatch.setattr(CalibratedClassifier, "forward", swapped_in_the_graph)
     else:
         monkeypatch.setattr(graph.helper, "make_node", cubic)
     Path("model.onnx").write_text("an older cardfast_format")
@@ -97,7 +102,11 @@ def test_int8_and_fastai_formats(shapes, cli):
     assert Path(small["path"]).stat().st_size < 0.4 * (run.path / "weights.safetensors").stat().st_size
     assert small["accuracy"] >= small["reference_accuracy"] - 0.05
     pickled = cli("export", run.path, "--format", "fastai", "--json").json["path"]
-    assert load_learner(pickled).predict(shapes / "test/ring/0.png")[0] == "ring"
+    code = "import sys, fastai.learner; print(fastai.learner.load_learner(sys.argv[1]).predict(sys.argv[2])[0])"
+    done = subprocess.run(
+        [sys.executable, "-c", code, pickled, shapes / "test/ring/0.png"], capture_output=True, text=True
+    )
+    assert done.stdout.split()[-1] == "ring", done.stderr
 
 
 def test_predicting_imports_no_torch(onnx_file, shapes):
@@ -145,8 +154,7 @@ def test_not_sure():
         *(np.full((8, 8), level, np.uint8) for level in (0, 128, 255)),
     ]
     assert np.mean([answer.sure for answer in predictor.predict(strange)]) < 0.2
-    images = cardfast.load_run(run).dls.items[0].data.images
-    assert np.mean([answer.sure for answer in predictor.predict(images.take(images.rows("test")))]) > 0.9
+    assert np.mean([answer.sure for answer in predictor.predict(read("digits").subset("test").pixels())]) > 0.9
 
 
 @pytest.mark.parametrize(("metadata", "cause"), [({}, "not a cardfast model"), ({"cardfast_format": "99"}, "newer")])

@@ -7,8 +7,8 @@ from fastai.callback.core import Callback
 from fastai.callback.tracker import EarlyStoppingCallback
 
 import cardfast
-from cardfast.training import batches, job, optimizer, replay
-from cardfast.workflows.trained import trained
+from cardfast.accelerate import cuda_graphs
+from cardfast.workflows.subjects import trained_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 SMALL = {"size": 32, "bs": 8, "epochs": 2, "dropout": 0.2}
@@ -17,8 +17,10 @@ SMALL = {"size": 32, "bs": 8, "epochs": 2, "dropout": 0.2}
 @pytest.fixture
 def replays(monkeypatch):
     """A list that grows with each replay of a model."""
-    calls, call = [], replay._Passes.__call__
-    monkeypatch.setattr(replay._Passes, "__call__", lambda self, images: calls.append(1) or call(self, images))
+    calls, call = [], cuda_graphs._GraphedPasses.__call__
+    monkeypatch.setattr(
+        cuda_graphs._GraphedPasses, "__call__", lambda self, images: calls.append(1) or call(self, images)
+    )
     return calls
 
 
@@ -39,9 +41,10 @@ def test_replay_and_held_pixels_change_no_bit(shapes, options, loop, replays, mo
 
     quick = cardfast.train(shapes, loop=loop, report=False, **SMALL, **options)
     assert len(replays) >= 8
-    monkeypatch.setattr(job, "replayed", lambda model, scale: model)
-    monkeypatch.setattr(optimizer, "for_each", one_by_one)
-    monkeypatch.setattr(batches, "_hold", lambda *_: None)
+    for module in ("plain.loop", "fastai_loop.hardware"):
+        monkeypatch.setattr(f"cardfast.{module}.can_be_graphed", lambda _: False)
+    monkeypatch.setattr("cardfast.training.muon.for_each", one_by_one)
+    monkeypatch.setattr("cardfast.training.loader.keep_on_gpu", lambda *_: None)
     assert cardfast.train(shapes, loop=loop, report=False, **SMALL, **options).weights_sha256 == quick.weights_sha256
 
 
@@ -67,7 +70,7 @@ def test_a_model_that_waits_for_the_gpu_is_not_recorded(replays):
         def forward(self, inputs):
             return super().forward(inputs) * inputs.max().item()
 
-    forward = replay.replayed(model := Waits(1, 1, bias=False).cuda())
+    forward = cuda_graphs.graphed(model := Waits(1, 1, bias=False).cuda())
     for number in (1.0, 2.0, 3.0):
         assert forward(torch.full((1, 1), number).cuda()).item() == pytest.approx(model.weight.item() * number**2)
     assert not replays
@@ -75,5 +78,5 @@ def test_a_model_that_waits_for_the_gpu_is_not_recorded(replays):
 
 def test_a_gpu_evaluates_as_a_cpu_does(shapes):
     run = cardfast.train(shapes, "efficientnet_b0", report=False, **SMALL)
-    on_cpu = trained(run, device="cpu").outputs("test")[0]
+    on_cpu = trained_model(run, device="cpu").outputs("test")[0].numpy()
     assert np.abs(run.results()["test_logits"] - on_cpu).max() < 1e-4

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
 import cardfast
 from cardfast.data import twins
 from cardfast.data.likeness import is_one_picture
-from cardfast.results.calibration import calibrate
+from cardfast.models.calibration import calibrate
+from cardfast.task import Task
 from pictures import make_folder, put, read
 
 QUICK = {"epochs": 2, "report": False}
@@ -50,8 +52,8 @@ def test_every_leaked_frame_is_found(tmp_path, cli, monkeypatch, clips, frames):
 
 def test_each_image_gets_a_bounded_number_of_close_looks(tmp_path, monkeypatch):
     images, looks = read(film(tmp_path, 2, 200)), []
-    monkeypatch.setattr(twins, "is_one_picture", lambda *_: looks.append(1))
-    assert not twins.twins_in(images, images.rows("test"), images, images.rows("train")) and len(looks) == 4 * 100
+    monkeypatch.setattr(twins, "is_one_picture", lambda *_, **__: looks.append(1))
+    assert (twins.closest_twins(images.subset("test"), images.subset("train")) == -1).all() and len(looks) == 4 * 100
 
 
 def test_parts_from_one_production_line_are_not_twins():
@@ -83,7 +85,7 @@ def test_what_an_ancestor_saw_counts(tmp_path):
     for _ in range(2):
         child = cardfast.train(new, start=child, **QUICK)
     assert cardfast.evaluate(child, data=old / "test").leaked.all()
-    trained_on = len(grandparent.members()["train"].names)
+    trained_on = grandparent.counts["train"]
     shutil.rmtree(grandparent.path)
     result = cardfast.evaluate(child, data=old / "train")
     assert not result.independent and result.leaked.sum() == trained_on
@@ -118,32 +120,32 @@ def outputs(rng, count, classes, signal, spread=None):
     """Logits, features and labels of a made-up model. `spread` is how much each class varies."""
     labels = np.arange(count) % classes
     noise = rng.normal(size=(count, 60)) * (1 if spread is None else np.array(spread)[labels, None])
-    features = signal * np.eye(60)[labels] + noise
+    features = torch.tensor(signal * np.eye(60)[labels] + noise, dtype=torch.float32)
     return features[:, :classes], features, labels
 
 
 @pytest.mark.parametrize(("classes", "signal"), [(2, 1.5), (2, 2.5), (4, 2), (50, 3.5), (2, 0)])
 def test_sure_answers_are_right(classes, signal):
     rng = np.random.default_rng(0)
-    fitted = calibrate(*(valid := outputs(rng, 1000, classes, signal)), *outputs(rng, 500, classes, signal)[1:])
+    fitted = calibrate(Task(), *(valid := outputs(rng, 1000, classes, signal)), *outputs(rng, 500, classes, signal)[1:])
     for (logits, features, labels), least in ((valid, 0.95), (outputs(rng, 4000, classes, signal), 0.92)):
-        sure = fitted.sure(logits, features)
-        assert sure.any() == bool(signal) and (logits.argmax(1) == labels)[sure].sum() >= least * sure.sum()
+        sure = fitted(logits, features)[1].numpy()
+        assert sure.any() == bool(signal) and (logits.numpy().argmax(1) == labels)[sure].sum() >= least * sure.sum()
     assert fitted.least_confidence > 0.5
 
 
 def test_a_varied_class_is_not_mostly_unsure():
     rng, spread = np.random.default_rng(0), [2.5] + [0.5] * 59
-    fitted = calibrate(*outputs(rng, 300, 60, 20, spread), *outputs(rng, 540, 60, 20, spread)[1:])
+    fitted = calibrate(Task(), *outputs(rng, 300, 60, 20, spread), *outputs(rng, 540, 60, 20, spread)[1:])
     logits, features, labels = outputs(rng, 6000, 60, 20, spread)
-    assert fitted.sure(logits, features)[labels == 0].mean() > 0.9
+    assert fitted(logits, features)[1].numpy()[labels == 0].mean() > 0.9
 
 
 def test_a_handful_of_validation_images_is_said_and_handled(capsys):
     few, many = (cardfast.train("digits", "mlp", valid_share=share, epochs=8, report=False) for share in (0.001, 0.2))
     assert capsys.readouterr().err.count("too few to calibrate") == 1
     images = read("digits")
-    answers = [cardfast.predict(own, images.take(images.rows("test"))) for own in (few, many)]
+    answers = [cardfast.predict(own, images.subset("test").pixels()) for own in (few, many)]
     sure = [np.mean([answer.sure for answer in own]) for own in answers]
     assert sure[0] > sure[1] - 0.1
     assert all(bool(answer.reason) != answer.sure for answer in answers[1])

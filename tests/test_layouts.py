@@ -6,15 +6,14 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torchvision.datasets import ImageFolder
 
 from cardfast import CardfastError
-from cardfast.data import archives, tree
-from cardfast.data.layout import from_folders
+from cardfast.data.sources import archives, tree
+from cardfast.data.sources.class_folders import from_folders
 from cardfast.data.split import hold_out
-from pictures import CLASSES, contents, encoded, make_folder, picture, put, read, reasons
+from pictures import CLASSES, contents, encoded, make_folder, picture, put, read, reasons, table_of
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def test_classes_are_matched_by_name(copy):
     (copy / "valid/disc").rename(copy / "valid/ Disc")
     put(copy, "test/star/1.png")
     images = read(copy)
-    assert images.classes == list(CLASSES) and set(images.labels[images.splits["valid"]]) == {1, 2}
+    assert images.classes == list(CLASSES) and set(images.subset("valid").label) == {1, 2}
     assert "'star' has no training images" in reasons(images)["test/star/1.png"]
 
 
@@ -106,16 +105,14 @@ def test_test_images_are_never_trained_or_validated_on(tmp_path, pattern):
     put(tmp_path, *(pattern.format(split=s, label=c, n=n) for s in ("train", "test") for c in "ab" for n in range(5)))
     images = read(tmp_path)
     assert images.counts == {"train": 8, "valid": 2, "test": 10}
-    assert all(
-        ("test" in images.names[row]) == (split == "test") for split in images.splits for row in images.splits[split]
-    )
+    assert all(("test" in path) == (split == "test") for path, split in zip(images.path, images.split))
     asked = read(tmp_path, validate_on_test=True)
-    assert asked.counts["train"] == 10 and (asked.splits["valid"] == asked.splits["test"]).all()
+    assert asked.counts["train"] == 10 and list(asked.subset("valid").path) == list(asked.subset("test").path)
 
 
 def test_unlabelled_test_images_are_no_class(tmp_path):
     images = read(put(make_folder(tmp_path), "test/1.png"))
-    assert images.classes == list(CLASSES) and "test" not in images.splits and "test/1.png" in reasons(images)
+    assert images.classes == list(CLASSES) and "test" not in images.counts and "test/1.png" in reasons(images)
 
 
 @pytest.mark.parametrize(
@@ -139,12 +136,12 @@ def test_the_split_ignores_names_and_follows_the_seed(tmp_path):
     for file in list(second.rglob("*.png")):
         file.rename(file.with_stem(f"x{hash(file.stem)}"))
     images = read(first)
-    assert np.bincount(images.labels[images.splits["valid"]]).tolist() == [2, 2, 0, 2]
+    assert np.bincount(images.subset("valid").label).tolist() == [2, 2, 0, 2]
     assert contents(images) == contents(read(second)) != contents(read(first, seed=1))
 
 
 def test_the_split_is_the_same_everywhere():
-    assert np.flatnonzero(hold_out(np.zeros(20, int), np.arange(20), np.arange(20), 0.2, seed=0)).tolist() == [
+    assert np.flatnonzero(hold_out(table_of(np.zeros(20, int), np.arange(20)), 0.2, seed=0)).tolist() == [
         3,
         10,
         11,
@@ -155,9 +152,9 @@ def test_the_split_is_the_same_everywhere():
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1, max_size=60), st.integers(0, 9))
 def test_a_split_keeps_copies_together_and_every_class_in_train(rows, seed):
     labels, looks = np.array(rows).T
-    held = hold_out(labels, looks, looks, 0.3, seed)
+    held = hold_out(table_of(labels, looks), 0.3, seed)
     assert not set(looks[held]) & set(looks[~held]) and set(labels[~held]) == set(labels)
-    assert (hold_out(labels[::-1], looks[::-1], looks[::-1], 0.3, seed) == held[::-1]).all()
+    assert (hold_out(table_of(labels[::-1], looks[::-1]), 0.3, seed) == held[::-1]).all()
 
 
 @given(st.sets(st.lists(st.sampled_from(["a", "b", "train", "test", "val"]), max_size=4).map(tuple), min_size=1))
@@ -170,8 +167,8 @@ def test_every_image_is_labelled_or_named(folders):
         return
     for name in names:
         named = any(name == skip.path or name.startswith(skip.path + "/") for skip in skipped)
-        assert [entry.name for entry in entries].count(name) + named == 1
-    assert not any(entry.name.startswith("test/") and entry.split != "test" for entry in entries)
+        assert [entry.path for entry in entries].count(name) + named == 1
+    assert not any(entry.path.startswith("test/") and entry.split != "test" for entry in entries)
 
 
 def test_an_archive_stays_inside_itself(tmp_path):

@@ -13,7 +13,9 @@ from torchvision.datasets import ImageFolder
 
 import cardfast
 from cardfast import CardfastError
-from pictures import CLASSES, encoded
+from cardfast.fastai_loop.callbacks import AccumulateBatches, ResumableScheduler, SeedSteps, StopEarly, TrackState
+from cardfast.training.state import TrainState
+from pictures import CLASSES, encoded, read
 
 SMALL = {"channels": (8, 16), "bs": 8}
 
@@ -79,6 +81,7 @@ def test_predicting_habits(learn, shapes):
         assert label == "bar" and torch.allclose(probabilities, cached[0], atol=1e-5)
     augmented = learn.tta(n=2)[0]
     assert not torch.equal(augmented, cached) and (augmented.argmax(1) == labels).float().mean() > 0.8
+    assert not torch.equal(learn.tta(n=1)[0], learn.tta(n=1)[0])  # each round has its own augmentation
     assert learn.get_preds(0)[1].tolist() == [0] * 15 + [1] * 15 + [2] * 15
 
 
@@ -156,7 +159,8 @@ def test_a_users_dataset_stays_live(shapes):
     calls.clear()
     learn.fine_tune(8)
     assert len(calls) == 8 * 45 and list(learn.dls.vocab) == list(CLASSES)
-    assert cardfast.evaluate(learn, "test").accuracy > 0.7 and learn.predict(datasets["test"][0][0])[0] in CLASSES
+    assert cardfast.evaluate(learn, "test").accuracy > 0.7
+    assert [learn.predict(datasets["test"][index][0])[0] for index in (0, 5, 10)] == list(CLASSES)
     assert cardfast.load_model(cardfast.save_run(learn, "run"))(torch.zeros(1, 3, 24, 24)).shape == (1, 3)
     with pytest.raises(CardfastError, match="same transforms"):
         learn.predict(Image.open(io.BytesIO(encoded(Image.new("RGB", (24, 24))))))
@@ -165,4 +169,41 @@ def test_a_users_dataset_stays_live(shapes):
 def test_grey_data_stays_one_channel():
     learn = cardfast.learner(cardfast.dataloaders("digits"), "cnn")
     learn.dls.show_batch(max_n=2)
-    assert learn.dls.one_batch()[0].shape[1] == 1 and learn.predict(Image.new("RGB", (9, 9)))[0] in "0123456789"
+    learn.fine_tune(3)
+    zero = Image.fromarray(read("digits").subset("test").pixels()[0, ..., 0])
+    assert learn.dls.one_batch()[0].shape[1] == 1 and learn.predict(zero.convert("RGB"))[0] == "0"
+    assert torch.equal(learn.predict(zero.convert("RGB"))[2], learn.predict(zero)[2])
+
+
+def test_the_loop_is_fastais_own(learn):
+    inherited = {name for name in vars(type(learn)) if hasattr(fastai.Learner, name) and not name.startswith("__")}
+    assert inherited == {"fine_tune", "lr_find", "tta"}
+    learn.fit(1)
+    assert isinstance(learn.opt, fastai.OptimWrapper) and isinstance(learn.opt.opt, torch.optim.Optimizer)
+
+
+def test_the_callbacks_work_on_a_stock_learner(shapes):
+    def train(bs, accumulate):
+        torch.manual_seed(0)
+        dls = fastai.ImageDataLoaders.from_folder(shapes, bs=bs, shuffle=False, num_workers=0, device="cpu")
+        model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 24 * 24, 3))
+        state = TrainState(model, torch.optim.SGD(model.parameters()))
+        cbs = [TrackState(state), SeedSteps(state), AccumulateBatches(accumulate), StopEarly(state, patience=5)]
+        learn = fastai.Learner(dls, model, opt_func=fastai.SGD, metrics=fastai.accuracy, cbs=cbs)
+        learn.fit(3, cbs=ResumableScheduler({"lr": lambda _: 0.01}, state, range(3)))
+        assert state.history[-1].valid_loss == pytest.approx(learn.recorder.values[-1][1])
+        return model.state_dict()
+
+    torch.testing.assert_close(train(bs=8, accumulate=4), train(bs=32, accumulate=1))
+
+
+def test_saving_and_loading_keeps_the_optimizer(learn, recwarn):
+    learn.fit_one_cycle(1)
+    before = learn.opt.opt.state[learn.model.head.weight]["exp_avg_sq"].clone()
+    learn.save("half")
+    learn.fit(1)
+    learn.load("half")
+    assert torch.equal(learn.opt.opt.state[learn.model.head.weight]["exp_avg_sq"], before)
+    assert not [
+        warning for warning in recwarn if "optimizer" in str(warning.message) or "shadow" in str(warning.message)
+    ]

@@ -7,8 +7,8 @@ import pytest
 
 import cardfast
 from cardfast import CardfastError
-from cardfast.data import finder
-from cardfast.data.scan import scan
+from cardfast.data.sources import finder
+from cardfast.data.sources.scan import scan
 from pictures import CLASSES, contents, make_folder, put, read, reasons
 
 
@@ -21,11 +21,7 @@ def write(table, rows, header="file,label"):
 def listed(table):
     """Each file's label and split."""
     found = scan(table)
-    return {
-        found.files.names[row]: (found.classes[found.labels[row]], split)
-        for split, rows in found.splits.items()
-        for row in rows
-    }
+    return {path: (found.classes[label], split) for path, label, split in zip(found.path, found.label, found.split)}
 
 
 @pytest.mark.parametrize("above", ["data", "test/data", "train/test_set/data"])
@@ -47,7 +43,7 @@ def test_a_stray_file_does_not_make_a_split_of_the_folder_above_the_rest(shapes,
 def test_a_test_folder_above_all_the_data_means_nothing(tmp_path):
     rows = [(file.relative_to(tmp_path), file.parent.name) for file in make_folder(tmp_path / "test").rglob("*.png")]
     assert read(write(tmp_path / "labels.csv", rows)).counts == {"train": 24, "valid": 6}
-    assert list(scan(write(tmp_path / "test.csv", rows)).splits) == ["test"]
+    assert list(scan(write(tmp_path / "test.csv", rows)).counts) == ["test"]
 
 
 def test_classes_named_like_splits(tmp_path):

@@ -21,7 +21,7 @@ import cardfast
 from cardfast import CardfastError, Recipe
 from cardfast.errors import quoted
 from cardfast.serving import server
-from cardfast.training import device, team
+from cardfast.training import device, distributed
 from pictures import contents, encoded, make_folder, picture, put, read
 
 
@@ -67,17 +67,18 @@ def test_torch_keeps_to_a_containers_quota(monkeypatch):
     monkeypatch.setattr(loky, "cpu_count", lambda: 3)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     monkeypatch.setattr(torch, "set_num_threads", threads.append)
-    device.pick_device("cpu")
-    assert threads == [3]
+    with device.torch_settings():
+        assert threads == [3]
+    assert threads == [3, 64]
 
 
 def test_several_processes_on_a_mac_use_the_cpu(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.distributed, "init_process_group", lambda _: None)
-    assert team.join(Recipe()).device == "cpu"
+    assert distributed.join(Recipe()).device == "cpu"
     with pytest.raises(CardfastError, match="cannot share mps"):
-        team.join(Recipe(device="mps"))
+        distributed.join(Recipe(device="mps"))
 
 
 WORKERS = """

@@ -1,5 +1,6 @@
 """Lists of files are held as arrays. They must mean what plain lists would, and stay small."""
 
+import gc
 import json
 import shutil
 import tracemalloc
@@ -7,27 +8,26 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import cardfast
 from cardfast.data import split
-from cardfast.data.names import Names
-from cardfast.training import members
-from cardfast.training.progress import Progress
-from pictures import encoded, picture
+from cardfast.data.names import Names, positions
+from cardfast.runs import split_file
+from cardfast.training.state import Progress
+from pictures import encoded, picture, table_of
 
 AWKWARD = st.text(st.sampled_from(['"', "\\", "[", "]", ",", " ", "\r", "\n", "\0", "é", "🂡", "\udce9", "1"]))
 
 
 @given(st.lists(AWKWARD, min_size=2, max_size=9), st.integers(0, 2**64 - 1))
-def test_members_are_plain_json_and_come_back_whole(tmp_path_factory, names, digest):
+def test_the_split_file_is_plain_json_and_comes_back_whole(tmp_path_factory, names, digest):
     rows = {"train": [[name, 1, digest, 7] for name in names[1:]], "valid": [[names[0], 0, 2**64 - 1, digest]]}
-    path, counts = tmp_path_factory.mktemp("run") / "split.json", {side: len(own) for side, own in rows.items()}
+    path = tmp_path_factory.mktemp("run") / "split.json"
     path.write_text(json.dumps(rows, indent=2))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(members, "_AT_ONCE", 3)
-        members.write_members(path, members.read_members(path, counts))
+        patch.setattr(split_file, "_ROWS_AT_ONCE", 3)
+        split_file.write_split_file(path, split_file.read_split_file(path, "data", ["a", "b"]))
     assert path.read_text() == json.dumps(rows)
 
 
@@ -35,10 +35,10 @@ def test_members_are_plain_json_and_come_back_whole(tmp_path_factory, names, dig
 def test_names_are_found_as_in_a_list(among, others):
     wanted = others + among[::2]
     expected = [among.index(name) if name in among else -1 for name in wanted]
-    assert Names.of(wanted).places_in(Names.of(among)).tolist() == expected
+    assert positions(Names.of(wanted).hashes(), Names.of(among).hashes()).tolist() == expected
 
 
-def test_a_cut_short_list_of_members_is_damaged(run, tmp_path, cli):
+def test_a_cut_short_split_file_is_damaged(run, tmp_path, cli):
     copy = shutil.copytree(run.path, tmp_path / "run")
     (copy / "split.json").write_bytes((copy / "split.json").read_bytes()[:-100])
     assert cli("report", copy).refused("split.json", "damaged")
@@ -56,7 +56,7 @@ def test_holding_out_takes_whole_groups_of_copies_in_turn(images):
         if len(set(labels[rows])) == 1 and not barred[rows].any() and len(rows) <= room[labels[rows[0]]]:
             room[labels[rows[0]]] -= len(rows)
             expected[rows] = True
-    assert (split.hold_out(labels, digests, looks, 0.4, 5, barred) == expected).all()
+    assert (split.hold_out(table_of(labels, looks, digests), 0.4, 5, barred) == expected).all()
 
 
 def test_training_holds_little_for_each_file(tmp_path, monkeypatch):
@@ -65,7 +65,12 @@ def test_training_holds_little_for_each_file(tmp_path, monkeypatch):
             (folder := tmp_path / str(count) / str(number % 2)).mkdir(parents=True, exist_ok=True)
             (folder / f"{number}.bmp").write_bytes(encoded(picture(number % 2, number, (8, 8)), "BMP"))
         held = []
-        monkeypatch.setattr(Progress, "after_step", lambda *_: held.append(tracemalloc.get_traced_memory()[0]))
+
+        def measure(*_):
+            gc.collect()  # which also empties Python's lists of spare objects
+            held.append(tracemalloc.get_traced_memory()[0])
+
+        monkeypatch.setattr(Progress, "after_step", measure)
         tracemalloc.start()
         try:
             cardfast.train(folder.parent, "mlp", epochs=1, bs=256, report=False)

@@ -1,10 +1,9 @@
-from collections import defaultdict
-
 import pytest
 import torch
 
 from cardfast import Recipe
-from cardfast.training.optimizer import orthogonalized, update
+from cardfast.training.muon import orthogonalized
+from cardfast.training.optimizer import RecipeOptimizer
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1, 1e6])
@@ -14,7 +13,7 @@ def test_a_muon_step_has_its_stated_size_whatever_the_gradient(scale, rank):
     weight = torch.randn(200, 48, generator=rng)
     weight.grad = scale * torch.randn(200, rank, generator=rng) @ torch.randn(rank, 48, generator=rng)
     before = weight.clone()
-    update([weight], defaultdict(dict), Recipe(optimizer="muon"), 0.002, 0.9, 0, head=False)
+    RecipeOptimizer([[weight], []], Recipe(optimizer="muon", lr=0.002)).step()
     assert (weight - before).norm() / before.norm() == pytest.approx(0.01 if rank else 0, abs=1e-5)
 
 

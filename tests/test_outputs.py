@@ -104,7 +104,7 @@ def test_trimming_the_cache_spares_the_users_files(tmp_path, monkeypatch):
     assert (tmp_path / "archives/holiday.zip").exists()
 
 
-@pytest.mark.parametrize("stage", ["cardfast.training.run.Run.write", "cardfast.training.progress.Progress.after_step"])
+@pytest.mark.parametrize("stage", ["cardfast.runs.manifest.Run.write", "cardfast.training.state.Progress.after_step"])
 def test_a_failed_start_leaves_the_folder_free(shapes, cli, monkeypatch, stage):
     def fail(*_):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8589934592 bytes")
@@ -120,7 +120,7 @@ def test_a_kill_before_the_run_exists_leaves_the_folder_free(shapes, cli, monkey
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("cardfast.training.run.Run.write", kill)
+        patch.setattr("cardfast.runs.manifest.Run.write", kill)
         assert cli("train", shapes, *QUICK, "--out", "run").status == 130
     assert Path("run/split.json").exists() and cli("train", shapes, *QUICK, "--out", "run").status == 0
     os.mkdir("mine")

@@ -13,11 +13,11 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import cardfast
-from cardfast.data.pixels import Preparation, Unreadable, to_pixels
-from cardfast.training.batches import load
+from cardfast.data.decoding.pixels import Preprocessing, Unreadable, to_pixels
+from cardfast.training.loader import load_batch
 from pictures import encoded, make_folder, picture, read, reasons
 
-AS_IS = Preparation(32)
+AS_IS = Preprocessing(32)
 pillow_heif.register_heif_opener()  # to write HEIC files
 
 
@@ -121,7 +121,7 @@ def test_unreadable_files_are_named_until_there_are_too_many(tmp_path, cli):
     (tmp_path / "bar/no suffix").write_bytes(jpeg)
     for _ in ("cold", "cached"):
         images = read(tmp_path)
-        assert set(reasons(images)) == {f"bar/{name}" for name in broken} and len(images.names) == 31
+        assert set(reasons(images)) == {f"bar/{name}" for name in broken} and len(images) == 31
     for number in range(6):
         (tmp_path / f"disc/{number}.png").write_bytes(b"")
     assert cli("train", tmp_path).refused("10 of 35", "unreadable")
@@ -130,16 +130,16 @@ def test_unreadable_files_are_named_until_there_are_too_many(tmp_path, cli):
 def test_one_colour_image_among_grey_keeps_its_colour(tmp_path):
     for file in make_folder(tmp_path, {"": 20}).rglob("*.png"):
         Image.open(file).convert("L").convert("RGB").save(file)
-    assert read(tmp_path).preparation.grey
+    assert read(tmp_path).preprocessing.grey
     picture().save(tmp_path / "bar/1.png")
-    assert not read(tmp_path).preparation.grey
+    assert not read(tmp_path).preprocessing.grey
 
 
 def test_cached_pixels_equal_torchvisions(tmp_path):
     for number, file in enumerate(sorted(make_folder(tmp_path, {"": 4}).rglob("*.png"))):
         picture(0, number, (20 + 3 * number, 70 - number)).save(file, "JPEG" if number % 2 else "PNG")
     images = read(tmp_path, size=16)
-    inputs, labels = load(images, np.arange(12), "cpu")
+    inputs, labels = load_batch(images, np.arange(12), "cpu")
     theirs = list(ImageFolder(tmp_path, transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])))
     assert torch.equal(inputs, torch.stack([image for image, _ in theirs]))
     assert labels.tolist() == [label for _, label in theirs]
@@ -167,8 +167,8 @@ def test_one_scale_suits_the_bits_that_a_dataset_uses(tmp_path, bits, channels):
             content = deep_png(levels) if channels == 3 else encoded(Image.fromarray(levels[..., 0]), "TIFF")
             (tmp_path / name / f"{number}.img").write_bytes(content)
     images = read(tmp_path, size=8)
-    assert images.preparation.bits == bits
-    assert images.take(np.arange(10)).mean((1, 2, 3)) == pytest.approx([121.4] * 5 + [133.9] * 5, abs=1.2)
+    assert images.preprocessing.bits == bits
+    assert images.pixels(np.arange(10)).mean((1, 2, 3)) == pytest.approx([121.4] * 5 + [133.9] * 5, abs=1.2)
 
 
 def test_the_scale_is_stored_in_the_run_and_the_export(tmp_path):
@@ -198,9 +198,9 @@ def test_pages_that_are_channels_are_merged_or_refused(description):
         stated = description.replace("N", str(count))
         return encoded(first, "TIFF", save_all=True, append_images=others, description=stated)
 
-    merging = Preparation(4, merge_pages=True)
+    merging = Preprocessing(4, merge_pages=True)
     assert to_pixels(pages(2), merging)[0, 0].tolist() == [50, 100, 0]
-    assert to_pixels(pages(2), Preparation(4))[0, 0].tolist() == [50] * 3  # as runs of format 1 were trained
+    assert to_pixels(pages(2), Preprocessing(4))[0, 0].tolist() == [50] * 3  # as runs of format 1 were trained
     with pytest.raises(Unreadable, match="5 channels"):
         to_pixels(pages(5), merging)
 
@@ -215,7 +215,7 @@ def test_odd_metadata_does_not_hide_a_picture():
     assert all(distance(content) < 8 for content in (mistyped, huge_xmp, *junk))
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
 def test_the_limit_is_cardfasts_own(monkeypatch, format):
     expected, content = to_pixels(quadrants(), AS_IS), encoded(quadrants(), format)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
@@ -227,8 +227,8 @@ def test_decoding_leaves_the_host_alone(shapes):
 import sys, warnings
 from PIL import Image
 Image.MAX_IMAGE_PIXELS = 1000
-from cardfast.data.pixels import Preparation, to_pixels
-to_pixels({str(shapes / "test/bar/0.png")!r}, Preparation(8))
+from cardfast.data.decoding.pixels import Preprocessing, to_pixels
+to_pixels({str(shapes / "test/bar/0.png")!r}, Preprocessing(8))
 assert Image.MAX_IMAGE_PIXELS == 1000 and "pillow_heif" not in sys.modules
 assert not any(rule[2] is Image.DecompressionBombWarning for rule in warnings.filters)
 """

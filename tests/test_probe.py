@@ -18,7 +18,7 @@ def test_the_body_slows_only_on_familiar_images(shapes, alike):
     assert [cardfast.train(data, **SMALL).recipe.lr_mult for data in (shapes, alike)] == [10, 4]
 
 
-def test_a_learner_is_paced_as_a_run_is(shapes):
+def test_a_learner_is_probed_as_a_run_is(shapes):
     learn = cardfast.learner(cardfast.dataloaders(shapes, size=64), "test_resnet")
     learn.fine_tune(1)
     assert cardfast.save_run(learn).weights_sha256 == cardfast.train(shapes, **SMALL).weights_sha256
@@ -42,9 +42,9 @@ def test_statistics_are_kept_with_a_slow_body(shapes):
 
 
 def test_the_probe_sees_training_images_only(shapes, monkeypatch):
-    seen, outputs = [], probe.outputs
+    seen, outputs = [], probe.logits_and_features
     monkeypatch.setattr(
-        probe, "outputs", lambda *given: seen.extend(given[1].names[row] for row in given[2]) or outputs(*given)
+        probe, "logits_and_features", lambda model, table: seen.extend(table.path) or outputs(model, table)
     )
     cardfast.train(shapes, **SMALL)
     assert len(seen) == 45 and all(name.startswith("train/") for name in seen)

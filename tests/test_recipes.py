@@ -1,8 +1,8 @@
 import pytest
 
 from cardfast import CardfastError, Recipe
-from cardfast.recipe import given_settings, recipe_names
-from cardfast.training.classifier import assemble
+from cardfast.models.building import build_classifier
+from cardfast.recipe.choices import choose, recipe_names
 
 CLEAN = 'model = "mlp"\nhidden = [8]\nweight_decay = 0\noptimizer = "adamw"\n'
 
@@ -20,7 +20,7 @@ CLEAN = 'model = "mlp"\nhidden = [8]\nweight_decay = 0\noptimizer = "adamw"\n'
 def test_variants_equal_the_clean_recipe(tmp_path, content):
     (tmp_path / "clean.toml").write_text(CLEAN)
     (tmp_path / "other.toml").write_bytes(content)
-    assert given_settings(tmp_path / "other.toml") == given_settings(tmp_path / "clean.toml")
+    assert choose(tmp_path / "other.toml") == choose(tmp_path / "clean.toml")
 
 
 @pytest.mark.parametrize(
@@ -31,12 +31,12 @@ def test_variants_equal_the_clean_recipe(tmp_path, content):
 def test_a_bad_recipe_is_refused_by_name(tmp_path, text, named):
     (tmp_path / "r.toml").write_text(text)
     with pytest.raises(CardfastError, match=named):
-        given_settings(tmp_path / "r.toml")
+        choose(tmp_path / "r.toml")
 
 
 @pytest.mark.parametrize("name", recipe_names())
 def test_no_named_recipe_validates_on_test_but_the_classics(name):
-    assert Recipe(**given_settings(name)).validate_on_test == name.startswith(("mnist", "cifar10"))
+    assert Recipe(**choose(name).settings).validate_on_test == name.startswith(("mnist", "cifar10"))
 
 
 @pytest.mark.parametrize(
@@ -50,5 +50,5 @@ def test_no_named_recipe_validates_on_test_but_the_classics(name):
     ],
 )
 def test_classic_architectures(name, shape, parameters):
-    model = assemble(Recipe(**given_settings(name)), shape, 10)
+    model = build_classifier(Recipe(**choose(name).settings), shape, 10)
     assert sum(weight.numel() for weight in model.parameters()) == parameters

@@ -10,7 +10,7 @@ from sklearn import metrics
 import cardfast
 from cardfast.results import charts
 from cardfast.results.metrics import Evaluation, chance_of_difference
-from pictures import make_folder, put
+from pictures import CLASSES, make_folder, put
 
 
 def guessed(classes, images=2000, seed=0):
@@ -56,9 +56,75 @@ def test_labels_of_charts_do_not_overlap(classes):
 
 
 @pytest.mark.parametrize("name", [name for name in dir(cardfast) if name.startswith("plot_")])
-def test_each_plot_is_the_same_for_a_run_and_its_learner(run, name):
+def test_each_plot_takes_a_learner_as_it_takes_a_run(run, name):
     ours, theirs = (getattr(cardfast, name)(subject) for subject in (run.path, cardfast.load_run(run)))
-    assert ours._repr_png_() == theirs._repr_png_() and ours.axes
+    assert ours._repr_png_() == theirs._repr_png_()
+
+
+@pytest.fixture
+def mislabelled(tmp_path):
+    """Four images of each class, and two discs and a ring among the bars. The `run` gets every true shape right."""
+    make_folder(tmp_path, {"": 4})
+    put(tmp_path, "bar/disc 1.png", "bar/disc 2.png", kind=1)
+    return put(tmp_path, "bar/ring.png", kind=2)
+
+
+def drawn(axis):
+    return (np.asarray(axis.images[0].get_array()) * 255).round().astype(np.uint8)
+
+
+def test_plots_of_mistakes_show_the_known_ones(run, mislabelled):
+    [axis] = cardfast.plot_confusion(run, data=mislabelled).axes
+    cells = {text.get_position()[::-1]: int(text.get_text()) for text in axis.texts}
+    assert cells == {(0, 0): 4, (0, 1): 2, (0, 2): 1, (1, 1): 4, (2, 2): 4}
+    assert (axis.get_ylabel(), [label.get_text() for label in axis.get_yticklabels()]) == ("labelled", list(CLASSES))
+
+    [axis] = cardfast.plot_confused_pairs(run, data=mislabelled).axes
+    bars = {label.get_text(): bar.get_width() for label, bar in zip(axis.get_yticklabels(), axis.patches)}
+    assert bars == {"bar → disc": 2, "bar → ring": 1}
+
+    axes = cardfast.plot_mistakes(run, data=mislabelled).axes
+    assert len(axes) == 3
+    for axis in axes:
+        path, label, prediction = axis.get_title().splitlines()
+        assert label == "is bar" and prediction.startswith(f"said {path[4:8]}")
+        assert (drawn(axis) == np.asarray(Image.open(mislabelled / path))).all()
+
+    [axis] = cardfast.plot_reliability(run, data=mislabelled).axes
+    counts = [int(text.get_text()) for text in axis.texts]
+    assert sum(counts) == 15 and axis.collections[0].get_offsets()[:, 1] @ counts == pytest.approx(12)
+
+
+def test_plots_of_a_run_show_its_figures(run, shapes):
+    loss, accuracy = cardfast.plot_history(run).axes
+    for axis, figure in ((loss, "loss"), (accuracy, "accuracy")):
+        curves = {line.get_label(): list(line.get_ydata()) for line in axis.lines}
+        assert curves == {split: [vars(epoch)[f"{split}_{figure}"] for epoch in run.history] for split in curves}
+        assert list(curves) == ["train", "valid"]
+
+    [axis] = cardfast.plot_balance(run).axes
+    widths = {bars.get_label(): [bar.get_width() for bar in bars] for bars in axis.containers}
+    assert widths == {"train": [15] * 3, "valid": [5] * 3, "test": [5] * 3}
+
+    labels = {Image.open(path).tobytes(): path.parent.name for path in shapes.glob("train/*/*")}
+    axes = cardfast.plot_batch(run, count=4).axes
+    assert [axis.get_title() for axis in axes[:4]] == [labels[drawn(axis).tobytes()] for axis in axes[:4]]
+    assert not any(drawn(axis).tobytes() in labels for axis in axes[4:])
+
+
+def test_plots_of_answers_show_the_answers(run, shapes):
+    file = shapes / "test/ring/0.png"
+    picture, bars = cardfast.plot_predictions(run, file).axes
+    shown = {label.get_text(): bar.get_width() for label, bar in zip(bars.get_yticklabels(), bars.patches)}
+    assert shown == pytest.approx(dict(cardfast.predict(run, file).top))
+    assert (drawn(picture) == np.asarray(Image.open(file))).all()
+
+    corner = Image.new("RGB", (24, 24), (45, 45, 45))
+    corner.paste((40, 200, 60), (0, 12, 12, 24))
+    [axis] = cardfast.plot_heat_maps(run, corner).axes
+    heat = np.asarray(axis.images[1].get_array())
+    quarters = heat.reshape(2, 3, 2, 3).mean((1, 3))
+    assert axis.get_title() == "disc" and quarters[1, 0] == quarters.max() > 1.5 * quarters[0, 1]
 
 
 def test_eval_of_new_data_goes_by_name(run, shapes, tmp_path, cli):
@@ -83,10 +149,10 @@ def test_validating_on_test_is_marked(shapes, cli):
 def test_audit(tmp_path, cli):
     import random
 
-    from cardfast.data.deck import CLASSES, draw_card
+    from cardfast.data.deck import CLASSES as CARDS, draw_card
 
     for split in ("train", "test"):
-        for name in CLASSES[:24]:
+        for name in CARDS[:24]:
             (tmp_path / split / name).mkdir(parents=True)
             draw_card(name, random.Random(split)).save(tmp_path / split / name / "0.png")  # one deck, on one table
     original = Image.open(tmp_path / "train/six of hearts/0.png")

@@ -7,12 +7,19 @@ import sys
 import time
 from pathlib import Path
 
+import fastai
 import pytest
+from fastai.learner import load_learner
+from PIL import Image
 
 import cardfast
-from cardfast.training import checkpoint, device
-from cardfast.training.progress import Progress
-from cardfast.training.run import open_run
+from cardfast.fastai_loop.learner import Learner
+from cardfast.runs import checkpoint
+from cardfast.runs.manifest import RUN_FORMAT, open_run
+from cardfast.runs.recorded import recorded_images
+from cardfast.training import device
+from cardfast.training.start import initial_state
+from cardfast.training.state import Progress
 from pictures import put
 
 RECIPE = {"channels": (4, 8), "bs": 8, "dropout": 0.2, "freeze_epochs": 2, "epochs": 3, "accumulate": 2, "patience": 1}
@@ -21,7 +28,7 @@ STORED = Path(__file__).parent / "stored"
 
 @pytest.fixture
 def interrupt(monkeypatch):
-    """Train, saving after every step, until Ctrl-C comes at call number `at` of the watchers."""
+    """Train, saving after every step, until Ctrl-C comes at call number `at` of the observers."""
 
     def train(data, at, **options):
         calls = []
@@ -75,6 +82,16 @@ def test_changed_data_is_refused(shapes, tmp_path, interrupt, cli):
     assert cli("resume", "broken").refused("added (train/bar/new.png", "edited (train/disc/0", "removed (valid/ring/1")
 
 
+def test_an_image_that_was_only_saved_again_is_the_same_image(shapes, tmp_path, interrupt):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    interrupt(data, 5)
+    for path in data.rglob("0.png"):
+        Image.open(path).save(path, compress_level=0)
+    whole = cardfast.train(shapes, "cnn", report=False, **RECIPE)
+    assert cardfast.resume("broken", report=False).weights_sha256 == whole.weights_sha256
+    assert cardfast.evaluate("broken").total == 15
+
+
 def test_a_full_disk_keeps_the_last_checkpoint(shapes, interrupt, cli, monkeypatch):
     def full(path, content):
         path.write_text("half")
@@ -97,16 +114,34 @@ def test_damaged_and_newer_runs_are_refused(run, cli):
     assert cli("eval", copy).refused("newer cardfast")
 
 
-def test_stored_format_1_opens_whole(cli):
-    """These files were written by the release that introduced format 1. They are never made again."""
-    folder = Path(shutil.copytree(STORED / "1", "stored"))
+@pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
+def test_each_stored_format_opens_whole(cli, version):
+    """These files were written by the release that introduced their format. They are never made again."""
+    folder = Path(shutil.copytree(STORED / str(version), "stored"))
     expected = json.loads((folder / "expected.json").read_text())
     for subject in (folder / "run", folder / "model.onnx", cardfast.export(folder / "run", "again.onnx").path):
         answer = cardfast.predict(subject, folder / "digit.png", top=10)
         assert dict(answer.top) == pytest.approx(expected["top"], abs=1e-4) and answer.sure
     assert cardfast.evaluate(folder / "run").correct == expected["correct"]
     assert cli("report", folder / "run").status == 0
-    assert len(cardfast.resume(folder / "unfinished", report=False).history) == 4
+
+    before = open_run(folder / "unfinished", finished=False)
+    state = initial_state(before.recipe, recorded_images(before))
+    checkpoint.load_checkpoint(state, before.path / "checkpoint.safetensors")
+    head = state.optimizer.state[state.model.head.weight]
+    assert head["step_count"] > 0 and head["exp_avg_sq"].any() and head["momentum_buffer"].any()
+    assert len(cardfast.resume(before, report=False).history) == 4
+
+
+@pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
+def test_each_stored_fastai_export_opens(version):
+    expected = json.loads((STORED / str(version) / "expected_fastai.json").read_text())
+    if expected["fastai"] != fastai.__version__ or expected["python"] != list(sys.version_info[:2]):
+        pytest.skip("a pickle needs the fastai and the Python that wrote it")
+    learn = load_learner(STORED / str(version) / "model.pkl")
+    label, _, probabilities = learn.predict(STORED / "1/digit.png")
+    assert label == "0" and probabilities.tolist() == pytest.approx(expected["probabilities"], abs=1e-4)
+    assert type(learn) is Learner and len(learn.job.history) == 2
 
 
 def zero_the_middle(path):

@@ -6,15 +6,14 @@ import torch
 from fastai.callback.core import Callback
 
 import cardfast
+from cardfast import Recipe
+from cardfast.augment import scenes
+from cardfast.augment.transforms import augment
 from cardfast.errors import CardfastError
-from cardfast.recipe import Recipe
-from cardfast.training import scenes
-from cardfast.training.augment import augment
-from cardfast.training.classifier import assemble
-from cardfast.training.inference import heat_maps
-from cardfast.training.job import new_job
-from cardfast.training.prepare import prepare
-from cardfast.workflows.loops import carry_out
+from cardfast.models.building import build_classifier
+from cardfast.models.heat_maps import heat_maps
+from cardfast.workflows.fitting import first_state, run_loop
+from pictures import prepared
 
 SMALL = {"channels": (8, 16), "size": 16, "bs": 8}
 
@@ -74,7 +73,7 @@ def test_a_run_that_may_stop_early_stays_at_full_size(shapes):
 
 def test_turns_train_on_every_quarter_turn_even_in_tiny_batches():
     image = torch.arange(4.0).view(1, 1, 2, 2)
-    seen = [augment(image, Recipe(turns=True), 0, step) for step in range(4)]
+    seen = [augment(image, Recipe(turns=True), torch.Generator(), step) for step in range(4)]
     assert all(torch.equal(own, image.rot90(turn, (2, 3))) for turn, own in enumerate(seen))
 
 
@@ -82,8 +81,8 @@ def test_turns_never_give_the_network_more_than_a_batch(shapes):
     sizes, network = [], torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 3))
     network.register_forward_pre_hook(lambda layer, inputs: sizes.append(len(inputs[0])))
     for loop in ("fastai", "plain"):
-        prepared = prepare(shapes, {"model": "custom", "turns": True, "size": 16, "bs": 8, "epochs": 1, "loop": loop})
-        carry_out(new_job(prepared.recipe, prepared.images, network), prepared.images)
+        recipe, table = prepared(shapes, model="custom", turns=True, size=16, bs=8, epochs=1, loop=loop)
+        run_loop(first_state(recipe, table, network), table)
     assert max(sizes) == 8
 
 
@@ -94,7 +93,9 @@ def test_a_model_of_one_size_cannot_grow(shapes):
 
 def test_turns_give_one_answer_for_every_quarter_turn():
     images = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
-    single, turning = (assemble(Recipe(model="cnn", turns=turns), (3, 32, 32), 4).eval() for turns in (False, True))
+    single, turning = (
+        build_classifier(Recipe(model="cnn", turns=turns), (3, 32, 32), 4).eval() for turns in (False, True)
+    )
     views = [single.with_features(images.rot90(turn, (2, 3))) for turn in range(4)]
     for got, parts in zip(turning.with_features(images), zip(*views)):
         assert torch.allclose(got, sum(parts) / 4, atol=1e-6) and not torch.allclose(got, parts[0], atol=1e-6)

@@ -11,9 +11,11 @@ from fastai.vision import all as fastai
 
 import cardfast
 from cardfast import CardfastError, Recipe
-from cardfast.recipe import given_settings
-from cardfast.training.classifier import assemble
-from cardfast.training.defaults import Facts, complete
+from cardfast.data.sources.scan import scan
+from cardfast.models.building import build_classifier
+from cardfast.recipe.choices import choose
+from cardfast.recipe.defaults import Statistics, resolve
+from cardfast.training.prepare import within_limits
 from pictures import CLASSES, make_folder, picture
 
 QUICK = {"epochs": 1, "report": False}
@@ -33,15 +35,15 @@ def learn(shapes):
     ],
 )
 def test_a_recipe_object_means_its_keywords(recipe):
-    facts = Facts(500, 400, False)
-    resolved = complete(given_settings(recipe), facts)
-    assert resolved == complete(given_settings(epochs=3, augment="strong"), facts)
+    facts = Statistics(500, 400, False)
+    resolved = resolve(choose(recipe), facts)
+    assert resolved == resolve(choose(epochs=3, augment="strong"), facts)
     assert resolved.normalize == "model" and resolved.flip and resolved.optimizer == "muon"
 
 
 def test_a_runs_recipe_object_repeats_it_and_can_be_changed(run, shapes):
     assert cardfast.train(shapes, recipe=run.recipe, report=False).weights_sha256 == run.weights_sha256
-    changed = complete(given_settings(replace(run.recipe, augment="flip")), Facts(10**5, 400, False))
+    changed = resolve(choose(replace(run.recipe, augment="flip")), Statistics(10**5, 400, False))
     assert changed == replace(run.recipe, augment="flip") and changed.flip and not changed.rotate
 
 
@@ -123,6 +125,15 @@ def test_answers_for_the_training_split_are_not_augmented(learn, shapes):
     assert not torch.allclose(learn.tta(0, n=1)[0], from_files, atol=1e-4)
 
 
+def _interrupted(learn):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        learn.fine_tune(1, cbs=fastai.Callback(after_step=stop))
+    learn.fine_tune(1)
+
+
 def _with(**attributes):
     return lambda learn: (vars(learn).update(attributes), learn.fine_tune(1))
 
@@ -130,12 +141,13 @@ def _with(**attributes):
 @pytest.mark.parametrize(
     ("train", "said"),
     [
-        (lambda learn: learn.fit_one_cycle(2, 0.02), "fit_one_cycle ran 2 epoch(s) at a peak rate of 0.02"),
+        (lambda learn: learn.fit_one_cycle(2, 0.02), "fit methods ran 2 epoch(s) at a peak rate of 0.02"),
         (lambda learn: (learn.fine_tune(1), learn.fine_tune(1)), "after 1 earlier"),
         (lambda learn: learn.fine_tune(1, cbs=fastai.MixUp()), "the callback MixUp"),
         (lambda learn: (learn.fine_tune(1), learn.model.head.bias.data.add_(1)), "changed outside training"),
         (_with(loss_func=fastai.FocalLossFlat()), "the loss FocalLossFlat"),
         (_with(opt_func=fastai.RAdam), "the optimizer RAdam"),
+        (_interrupted, "interrupted"),
         (lambda learn: None, "not been trained"),
     ],
 )
@@ -163,18 +175,18 @@ def test_a_users_own_labels_stay_with_the_run(shapes):
 
 @pytest.mark.parametrize("name", ["vit_small_patch8_224", "convmixer_768_32", "xcit_nano_12_p8_224", "resnet18"])
 def test_only_early_stages_are_fixed(name):
-    model = assemble(complete({"model": name, "size": 64}, Facts(500, 400, False)), (3, 64, 64), 5)
+    model = build_classifier(resolve(choose(model=name, size=64), Statistics(500, 400, False)), (3, 64, 64), 5)
     sizes = {name: weight.numel() for name, weight in model.named_parameters()}
-    assert sum(sizes[name] for name in model.constant) < 0.1 * sum(sizes.values())
+    assert sum(sizes[name] for name in model.fixed_parameters) < 0.1 * sum(sizes.values())
 
 
 def test_a_quick_body_does_not_keep_its_statistics():
-    assert not complete({"lr_mult": 1.0}, Facts(500, 400, False)).keep_statistics
+    assert not resolve(choose(lr_mult=1), Statistics(500, 400, False)).keep_statistics
 
 
-@pytest.mark.parametrize("name", ["levit_128s", "resmlp_12_224"])
-def test_a_model_of_one_size_gets_that_size(name):
-    assert complete({"model": name}, Facts(500, 400, False)).size == 224
+@pytest.mark.parametrize("name", ["mixer_b16_224", "resmlp_12_224"])
+def test_a_model_of_one_size_gets_that_size(shapes, name):
+    assert resolve(within_limits(choose(model=name), scan(shapes)), Statistics(500, 400, False)).size == 224
 
 
 def test_a_mistyped_tag_is_named(shapes, cli):

@@ -1,21 +1,25 @@
-import gc
 import json
 import subprocess
 import sys
+from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from torch import nn
 
 import cardfast
 from cardfast import CardfastError, Recipe
-from cardfast.recipe import AUGMENTATIONS, given_settings
+from cardfast.accelerate.layers import DepthwiseConv2d, use_quick_layers
+from cardfast.augment.transforms import augment
+from cardfast.models.backbones import backbone
+from cardfast.models.building import build_classifier
+from cardfast.recipe.settings import AUGMENTATIONS
 from cardfast.training import device
-from cardfast.training.augment import augment
-from cardfast.training.backbones import backbone
-from cardfast.training.classifier import assemble
+from cardfast.training.start import accelerated
 from pictures import CLASSES, make_folder
 
 QUICK = ("--model", "mlp", "--hidden", "16", "--epochs", 2, "--no-report")
@@ -72,10 +76,19 @@ def test_help_and_mistakes_import_no_torch(arguments):
 
 
 @pytest.mark.parametrize("loop", ["fastai", "plain"])
-@pytest.mark.parametrize("bs", [44, 500])
+@pytest.mark.parametrize("bs", [7, 44, 500])
 def test_odd_batches_train_on_every_image(shapes, loop, bs):
-    run = cardfast.train(shapes, "mlp", bs=bs, epochs=2, loop=loop, report=False)
-    assert run.history[1].train_loss < run.history[0].train_loss == pytest.approx(np.log(3), abs=1e-5)
+    def watch(layer, inputs):
+        if layer.training:
+            shown.update(
+                (image * 255).round().byte().permute(1, 2, 0).numpy(force=True).tobytes() for image in inputs[0]
+            )
+
+    shown = Counter()
+    network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 24 * 24, 8), nn.BatchNorm1d(8), nn.Linear(8, 3))
+    network.register_forward_pre_hook(watch)
+    cardfast.train(shapes, network, bs=bs, epochs=2, normalize="none", loop=loop, report=False)
+    assert shown == {Image.open(path).tobytes(): 2 for path in shapes.glob("train/*/*")}
 
 
 @pytest.mark.parametrize("loop", ["fastai", "plain"])
@@ -141,26 +154,25 @@ def test_a_failed_download_is_an_error(shapes, cli, monkeypatch):
     "name", ["efficientnet_b0", "resnet18", "convnext_atto", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"]
 )
 def test_families_of_backbones(name):
-    model = assemble(Recipe(model=name, size=64, fixed_stride=8, precision="float32"), (1, 64, 64), 5).train()
+    model = build_classifier(Recipe(model=name, size=64, fixed_stride=8, precision="float32"), (1, 64, 64), 5).train()
     model(torch.rand(2, 1, 64, 64)).square().sum().backward()
-    body, head = model.groups()
+    body, head = model.parameter_groups()
     assert len(head[0]) == 5 and all(weight.grad is not None for weight in body + head)
-    assert bool(model.constant) != name.startswith("vit")
+    assert bool(model.fixed_parameters) != name.startswith("vit")
 
 
 def test_fast_depthwise_gradients_equal_pytorchs():
-    from cardfast.training.depthwise import DepthwiseConv2d, speed_up_depthwise
-
     layer, inputs, found = nn.Conv2d(16, 16, 5, 2, 2, groups=16), torch.randn(4, 16, 9, 9, requires_grad=True), []
     for fast in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=fast):
             found.append(torch.autograd.grad(layer(inputs).float().square().sum(), [inputs, *layer.parameters()]))
-        speed_up_depthwise(layer)
+        use_quick_layers(layer)
     assert type(layer) is DepthwiseConv2d and all((a - b).norm() < 0.02 * a.norm() for a, b in zip(*found))
 
 
 def test_a_tuned_backbone_trains_as_timms_own():
     ours = backbone(Recipe(model="mobilenetv3_large_100"), 3, download=False)
+    use_quick_layers(ours)
     theirs, images = timm.create_model("mobilenetv3_large_100", num_classes=3), torch.randn(4, 3, 64, 64)
     theirs.load_state_dict(ours.state_dict())
     torch.testing.assert_close(ours.double()(images.double()), theirs.double()(images.double()))
@@ -182,9 +194,9 @@ def test_a_tuned_backbone_trains_as_timms_own():
     ],
 )
 def test_the_layout_follows_the_model_and_the_device(name, where, channels_last, monkeypatch):
-    model = assemble(Recipe(model=name), (3, 32, 32), 2)
+    model = build_classifier(Recipe(model=name), (3, 32, 32), 2)
     monkeypatch.setattr(model, "to", lambda _, memory_format: memory_format)
-    assert (model.placed(where) == torch.channels_last) == channels_last
+    assert (accelerated(model, Recipe(model=name), where) == torch.channels_last) == channels_last
 
 
 @pytest.mark.parametrize("asked", ["auto", "bfloat16", "float32"])
@@ -192,13 +204,13 @@ def test_the_layout_follows_the_model_and_the_device(name, where, channels_last,
 def test_precision_follows_the_processor(monkeypatch, asked, is_able):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": is_able}, raising=False)
     expected = "bfloat16" if is_able and asked != "float32" else "float32"
-    assert device.settle(Recipe(device="cpu", precision=asked)).precision == expected
+    assert device.with_device(Recipe(device="cpu", precision=asked)).precision == expected
 
 
 @pytest.mark.parametrize("name", AUGMENTATIONS)
 def test_augmentations(name):
     images = torch.rand(8, 3, 20, 20, generator=torch.Generator().manual_seed(0))
-    before, after = images.clone(), augment(images, Recipe(**given_settings(augment=name)), 0, 0)
+    before, after = images.clone(), augment(images, Recipe(augment=name), torch.Generator())
     assert after.shape == images.shape and after.min() >= 0 and after.max() <= 1
     assert torch.equal(images, before) and torch.equal(after, before) == (name == "none")
 
@@ -214,17 +226,21 @@ def test_going_on_from_a_run_appends_classes(run, tmp_path, cli):
     assert len(validated_on) == 16 and not validated_on & set(run.trained_on())
 
 
-def test_the_garbage_collector_is_left_as_it_was(shapes, tmp_path):
-    cardfast.train(shapes, "mlp", epochs=1, report=False)
-    with pytest.raises(CardfastError):
-        cardfast.train(tmp_path)
-    assert gc.isenabled()
-    gc.disable()
-    try:
-        cardfast.train(shapes, "mlp", epochs=1, report=False)
-        assert not gc.isenabled()
-    finally:
-        gc.enable()
+def test_training_works_without_the_speed_tricks(shapes, monkeypatch):
+    options = {
+        "pretrained": False,
+        "size": 32,
+        "epochs": 1,
+        "optimizer": "sgd",
+        "precision": "float32",
+        "report": False,
+    }
+    quick = cardfast.train(shapes, "mobilenetv3_small_050", **options)
+    monkeypatch.setattr("cardfast.training.start.use_quick_layers", lambda _: None)
+    monkeypatch.setattr("cardfast.training.start.prefers_channels_last", lambda *_: False)
+    monkeypatch.setattr("cardfast.workflows.fitting.reusing_memory", nullcontext)
+    slow = cardfast.train(shapes, "mobilenetv3_small_050", **options)
+    torch.testing.assert_close(*(cardfast.load_model(run).state_dict() for run in (quick, slow)), atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -237,4 +253,5 @@ def test_the_garbage_collector_is_left_as_it_was(shapes, tmp_path):
 )
 def test_depthwise_layers_keep_the_ordinary_layout_on_arm(architecture, model, layout, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: architecture)
-    assert assemble(Recipe(model=model), (3, 32, 32), 2).layout == layout
+    recipe = Recipe(model=model)
+    assert accelerated(build_classifier(recipe, (3, 32, 32), 2), recipe, "cpu").memory_format == getattr(torch, layout)

@@ -3,116 +3,126 @@
 # %% auto #0
 __all__ = ["train_one_epoch", "evaluate", "fit"]
 
-# %% ../../nbs/plain/loop.ipynb #df0b75e9
-import math
+# %% ../../nbs/plain/loop.ipynb #15754b7c
 import time
+from collections.abc import Sequence
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
 
-from ..data.images import LabelledImages
-from ..training.augment import scale_at
-from ..training.batches import in_order, load_for_step, training_rows
-from ..training.chance import seed_step
-from ..training.job import Job, Tally
-from ..training.loss import diverged
-from ..training.optimizer import update
-from ..training.run import Epoch
-from .schedule import rates
+from ..accelerate.cuda_graphs import can_be_graphed, graphed
+from ..augment.resizing import scale_at
+from ..data.table import ImageTable
+from ..models.classifier import BATCH_NORMS
+from ..models.loss import Loss
+from ..training.loader import Loader, TrainLoader
+from ..training.seeding import seed_step
+from ..training.state import Meter, Observer, TrainState
+from .schedule import RecipeScheduler
 
-_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LayerNorm)
-_NORMS_OF_ONE_IMAGE = (nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
+_NORM_LAYERS = (*BATCH_NORMS, nn.LayerNorm, nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
 
 
-# %% ../../nbs/plain/loop.ipynb #d4493795
-def train_one_epoch(job: Job, images: LabelledImages, phase: range, frozen: bool) -> None:
-    """Train on each batch of the current epoch, from where the job stands."""
-    recipe, model, tally, epoch = job.recipe, job.model, job.tally, len(job.history)
-    batches = training_rows(images, recipe, epoch)
-    body, head = model.groups()
-    began = time.perf_counter() - tally.seconds
+# %% ../../nbs/plain/loop.ipynb #663853dd
+def train_one_epoch(
+    state: TrainState, loader: TrainLoader, criterion: Loss, scheduler: LRScheduler, observers: Sequence[Observer] = ()
+) -> None:
+    """Train on each batch of the current epoch, from where the state stands."""
+    model, optimizer, recipe = state.model, state.optimizer, state.recipe
+    began = time.perf_counter() - state.seconds
+    scale = scale_at(recipe, state.epoch)
+    loader.set_epoch(state.epoch, scale, first_step=state.step)
     model.train()
-    forward = job.forward(scale := scale_at(recipe, epoch))
-    for first in range(tally.steps, len(batches), recipe.accumulate):
-        group = batches[first : first + recipe.accumulate]
-        for step, rows in enumerate(group, first):
-            inputs, labels = load_for_step(images, rows, recipe, epoch, step, scale)
-            seed_step(recipe.seed, epoch, step, recipe.device)
-            logits = forward(inputs)
-            loss = job.loss(logits, labels)
-            if not math.isfinite(value := loss.item()):
-                raise diverged(value, epoch)
-            tally.steps += 1
-            tally.images += len(rows)
-            tally.loss += value * len(rows)
-            tally.correct += int((logits.argmax(1) == labels).sum())
-            (loss * (len(rows) / sum(map(len, group)))).backward()
+    forward = graphed(model, scale) if can_be_graphed(recipe) else model  # on a CPU, always the model itself
 
-        if recipe.clip:
-            nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
-        now = rates(recipe, frozen, phase.index(epoch) * len(batches) + step, len(phase) * len(batches))
-        update(body, job.optimizer_state, recipe, now.body, now.momentum, recipe.weight_decay, head=False)
-        update(head, job.optimizer_state, recipe, now.head, now.momentum, recipe.weight_decay, head=True)
-        for weight in body + head:
-            weight.grad = None
-        tally.seconds = time.perf_counter() - began
-        for watcher in job.watchers:
-            watcher.after_step(job, value)
+    for images, labels in loader:
+        seed_step(recipe.seed, state.epoch, state.step, recipe.device)
+        logits = forward(images)
+        loss = criterion(logits, labels)
+
+        state.last_loss = loss.item()
+        state.check_finite(state.last_loss)
+        correct = criterion.task.is_right(logits, labels).sum().item()
+        state.meter.add(state.last_loss * len(labels), correct, len(labels))
+
+        if recipe.accumulate > 1:
+            first = state.step - state.step % recipe.accumulate
+            loss = loss * (len(labels) / sum(loader.sizes[first : first + recipe.accumulate]))
+        loss.backward()
+        state.step += 1
+
+        if state.step % recipe.accumulate == 0 or state.step == len(loader):
+            if recipe.clip:
+                nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
+            optimizer.step()
+            scheduler.step()
+            optimizer.zero_grad()
+
+            state.seconds = time.perf_counter() - began
+            for observer in observers:
+                observer.after_step(state)
 
 
-# %% ../../nbs/plain/loop.ipynb #c4f9c5d5
+# %% ../../nbs/plain/loop.ipynb #7537c91d
 @torch.no_grad()
-def evaluate(job: Job, images: LabelledImages, split: str = "valid") -> tuple[float, float]:
-    """The mean loss and the accuracy on a split."""
-    job.model.eval()
-    rows, loss, correct = images.rows(split), 0.0, 0
-    for inputs, labels in in_order(images, rows, job.recipe.valid_bs, job.recipe.device):
-        logits = job.model(inputs)
-        loss += job.loss(logits, labels).item() * len(labels)
-        correct += int((logits.argmax(1) == labels).sum())
-    return loss / len(rows), correct / len(rows)
+def evaluate(model: nn.Module, loader: Loader, criterion: Loss) -> Meter:
+    """The loss and the right answers over a loader's images."""
+    model.eval()
+    meter = Meter()
+    for images, labels in loader:
+        logits = model(images)
+        loss = criterion(logits, labels)
+        correct = criterion.task.is_right(logits, labels).sum().item()
+        meter.add(loss.item() * len(labels), correct, len(labels))
+    return meter
 
 
-# %% ../../nbs/plain/loop.ipynb #0b7d620b
-def _freeze(job: Job, frozen: bool) -> None:
-    norms = (layer for layer in job.model.modules() if isinstance(layer, _NORMS + _NORMS_OF_ONE_IMAGE))
-    kept_free = {weight for layer in norms for weight in layer.parameters()}
-    for weight in job.model.groups()[0]:
-        weight.requires_grad_(not frozen or weight in kept_free)
+# %% ../../nbs/plain/loop.ipynb #eb883b0c
+def _set_frozen(state: TrainState, frozen: bool) -> None:
+    norm_layers = [layer for layer in state.model.modules() if isinstance(layer, _NORM_LAYERS)]
+    in_norm_layers = {weight for layer in norm_layers for weight in layer.parameters()}
+    for weight in state.optimizer.param_groups[0]["params"]:
+        weight.requires_grad_(not frozen or weight in in_norm_layers)
 
 
-# %% ../../nbs/plain/loop.ipynb #03419442
-def _epochs_since_best(job: Job) -> int:
-    losses = [epoch.valid_loss for epoch in job.history[job.recipe.freeze_epochs :]]
+# %% ../../nbs/plain/loop.ipynb #fdd99876
+def _epochs_since_best(state: TrainState) -> int:
+    losses = [epoch.valid_loss for epoch in state.history[state.recipe.freeze_epochs :]]
     return len(losses) - 1 - losses.index(min(losses)) if losses else 0
 
 
-# %% ../../nbs/plain/loop.ipynb #d8d6361f
-def fit(job: Job, images: LabelledImages) -> None:
-    """Carry a job to the end of its recipe."""
-    recipe = job.recipe
-    last = recipe.freeze_epochs + recipe.epochs
-    for epoch in range(len(job.history), last):
-        if recipe.patience and _epochs_since_best(job) >= recipe.patience:
+# %% ../../nbs/plain/loop.ipynb #645565bc
+def fit(state: TrainState, table: ImageTable, observers: Sequence[Observer] = ()) -> None:
+    """Carry a state to the end of its recipe."""
+    recipe = state.recipe
+    train = table.subset("train")
+    train_loader = TrainLoader(train, recipe)
+    valid_loader = Loader(table.subset("valid"), recipe.valid_bs, recipe.device)
+    criterion = Loss(recipe, train.class_counts())
+
+    for epoch in range(state.epoch, recipe.total_epochs):
+        if recipe.patience and _epochs_since_best(state) >= recipe.patience:
             break
         frozen = epoch < recipe.freeze_epochs
-        phase = range(recipe.freeze_epochs) if frozen else range(recipe.freeze_epochs, last)
-        _freeze(job, frozen)
-        if epoch == phase.start and job.tally.steps == 0:
-            job.optimizer_state.clear()
+        _set_frozen(state, frozen)
+        epoch_of_phase = epoch if frozen else epoch - recipe.freeze_epochs
+        batches_done = epoch_of_phase * len(train_loader) + state.step
+        if batches_done == 0:  # each phase starts with a fresh optimizer
+            state.optimizer.state.clear()
+        scheduler = RecipeScheduler(state.optimizer, recipe, frozen, len(train_loader), batches_done)
 
-        began = time.perf_counter() - job.tally.seconds
-        train_one_epoch(job, images, phase, frozen)
-        valid_loss, valid_accuracy = evaluate(job, images)
-        if not math.isfinite(valid_loss):
-            raise diverged(valid_loss, epoch)
+        began = time.perf_counter() - state.seconds
+        train_one_epoch(state, train_loader, criterion, scheduler, observers)
+        valid = evaluate(state.model, valid_loader, criterion)
+        state.check_finite(valid.loss)
+        state.seconds = time.perf_counter() - began
+        state.end_epoch(valid)
 
-        tally, job.tally = job.tally, Tally()
-        train = tally.loss / tally.images, tally.correct / tally.images
-        job.history.append(Epoch(*train, valid_loss, valid_accuracy, time.perf_counter() - began))
-        if recipe.patience and not frozen and _epochs_since_best(job) == 0:
-            job.best_weights = {key: tensor.clone() for key, tensor in job.model.state_dict().items()}
-        for watcher in job.watchers:
-            watcher.after_epoch(job)
-    if job.best_weights:
-        job.model.load_state_dict(job.best_weights)
+        if recipe.patience and not frozen and _epochs_since_best(state) == 0:
+            state.keep_best_weights()
+        for observer in observers:
+            observer.after_epoch(state)
+
+    if state.best_weights:
+        state.model.load_state_dict(state.best_weights)

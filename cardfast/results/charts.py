@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["MOST_NAMED", "history_chart", "balance_chart", "confusion_chart", "pairs_chart", "reliability_chart"]
 
-# %% ../../nbs/results/charts.ipynb #6dc93188
+# %% ../../nbs/results/charts.ipynb #459de85e
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,19 +36,19 @@ def history_chart(histories: Mapping[str, Sequence[Any]]) -> Plot:
     return plot
 
 
-# %% ../../nbs/results/charts.ipynb #189c912b
+# %% ../../nbs/results/charts.ipynb #ff881932
 def balance_chart(classes: Sequence[str], labels: Mapping[str, np.ndarray]) -> Plot:
     """The images of each class in each split, the largest class first."""
-    counts = {split: np.bincount(own, minlength=len(classes)) for split, own in labels.items()}
+    counts = {split: np.bincount(column, minlength=len(classes)) for split, column in labels.items()}
     order, named = np.argsort(-sum(counts.values(), np.zeros(len(classes))), kind="stable"), len(classes) <= MOST_NAMED
     with drawing(7, 1.3 + 0.17 * len(classes) if named else 4) as plot:
         axis, before = plot.subplots(), np.zeros(len(classes))
-        for (split, own), colour in zip(counts.items(), (BLUE, ORANGE, GREEN)):
+        for (split, column), colour in zip(counts.items(), (BLUE, ORANGE, GREEN)):
             if named:
-                axis.barh(range(len(classes)), own[order], left=before, color=colour, label=split)
+                axis.barh(range(len(classes)), column[order], left=before, color=colour, label=split)
             else:
-                axis.stairs(before + own[order], baseline=before, fill=True, color=colour, label=split)
-            before = before + own[order]
+                axis.stairs(before + column[order], baseline=before, fill=True, color=colour, label=split)
+            before = before + column[order]
         if named:
             axis.set_yticks(range(len(classes)), np.array(short_names(classes))[order], fontsize=8)
             axis.set(xlabel="images", ylim=(len(classes) - 0.4, -0.6))

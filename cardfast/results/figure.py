@@ -15,7 +15,7 @@ __all__ = [
     "grid_shape",
 ]
 
-# %% ../../nbs/results/figure.ipynb #dcff21f8
+# %% ../../nbs/results/figure.ipynb #cd76a57e
 import io
 import math
 from collections.abc import Iterator, Sequence

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["gallery", "probability_bars"]
 
-# %% ../../nbs/results/galleries.ipynb #3199767c
+# %% ../../nbs/results/galleries.ipynb #2dc30a0e
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,7 +36,7 @@ def gallery(
     return plot
 
 
-# %% ../../nbs/results/galleries.ipynb #f1cb6e29
+# %% ../../nbs/results/galleries.ipynb #d3211d3f
 def probability_bars(
     images: Sequence[np.ndarray],
     captions: Sequence[str],
@@ -52,7 +52,7 @@ def probability_bars(
             show_image(left, pixels)
             left.set_title(short(caption, 30), size=7.5)
             colours = [RED if truths else BLUE] + [GREY] * (len(top) - 1)
-            colours = [GREEN if truths and name == truths[place] else own for (name, _), own in zip(top, colours)]
+            colours = [GREEN if truths and name == truths[place] else colour for (name, _), colour in zip(top, colours)]
             bars = right.barh(range(len(top)), [share for _, share in top], color=colours)
             right.bar_label(bars, [f"{share:.0%}" for _, share in top], padding=2, size=8)
             right.set_yticks(range(len(top)), [short(name, 20) for name, _ in top], fontsize=8)

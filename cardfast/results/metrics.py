@@ -3,20 +3,22 @@
 # %% auto #0
 __all__ = ["wilson_interval", "ClassScore", "Evaluation", "chance_of_difference"]
 
-# %% ../../nbs/results/metrics.ipynb #26da2fa2
+# %% ../../nbs/results/metrics.ipynb #f59447b7
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.tree import Skipped
+from ..data.leaks import Exposure
+from ..data.sources.tree import Skipped
 from ..errors import printable
 from ..files import PathLike, write_csv
 from ..outputs import SCORES, checked_output
+from ..task import Task
 
 
 # %% ../../nbs/results/metrics.ipynb #8f1b6a4f
@@ -37,7 +39,7 @@ class ClassScore(NamedTuple):
     images: int
 
 
-# %% ../../nbs/results/metrics.ipynb #c3bdb429
+# %% ../../nbs/results/metrics.ipynb #80bc262d
 @dataclass(repr=False)
 class Evaluation:
     """A model's answers on labelled images."""
@@ -47,15 +49,23 @@ class Evaluation:
     paths: list[str]
     labels: np.ndarray
     probabilities: np.ndarray  # images x classes, calibrated
-    leaked: np.ndarray | None = None  # whether the model has seen each image, or a near twin; `None` if unknown
-    validated_on: bool = False  # the other images, though not trained on, helped to stop or calibrate it
+    exposure: Exposure | None = None  # which images the model has seen, if that was looked into
     skipped: list[Skipped] = field(default_factory=list)
     inputs: list[Path] = field(default_factory=list)  # the files and folders of the data
+    task: Task = Task()
+
+    @property
+    def leaked(self) -> np.ndarray | None:
+        return self.exposure.leaked if self.exposure else None
+
+    @property
+    def validated_on(self) -> bool:
+        return self.exposure is not None and self.exposure.validated_on
 
     @property
     def independent(self) -> bool:
         """Whether every image is new to the model."""
-        return not self.validated_on and not (self.leaked is not None and self.leaked.any())
+        return self.exposure is None or self.exposure.independent
 
     @property
     def counted(self) -> np.ndarray:
@@ -68,11 +78,15 @@ class Evaluation:
 
     @cached_property
     def predictions(self) -> np.ndarray:
-        return self.probabilities.argmax(1)
+        return self.task.decide(self.probabilities)
 
-    @property
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return self.task.confidence(self.probabilities)
+
+    @cached_property
     def right(self) -> np.ndarray:
-        return self.predictions == self.labels
+        return self.task.is_right(self.probabilities, self.labels)
 
     @property
     def correct(self) -> int:
@@ -91,20 +105,25 @@ class Evaluation:
         return wilson_interval(self.correct, self.total)
 
     @property
-    def own_probability(self) -> np.ndarray:
+    def label_probability(self) -> np.ndarray:
         """The probability that each image's label got."""
         return self.probabilities[np.arange(self.total), self.labels]
 
     def top_k(self, k: int) -> float:
         """The share of images whose label is among the `k` likeliest."""
-        return float((np.argsort(-self.probabilities, 1, kind="stable")[:, :k] == self.labels[:, None]).any(1).mean())
+        likeliest = self.task.ranking(self.probabilities, k)
+        return float((likeliest == self.labels[:, None]).any(1).mean())
 
     @cached_property
     def per_class(self) -> list[ClassScore]:
-        counts = (self.labels[self.right], self.predictions, self.labels)
-        hits, said, are = (np.bincount(labels, minlength=len(self.classes)) for labels in counts)
-        figures = hits / said.clip(1), hits / are.clip(1), 2 * hits / (said + are).clip(1), are
-        return list(map(ClassScore, self.classes, *(column.tolist() for column in figures)))
+        count = partial(np.bincount, minlength=len(self.classes))
+        hits = count(self.labels[self.right])
+        predicted = count(self.predictions)
+        labelled = count(self.labels)
+        precision = hits / predicted.clip(1)
+        recall = hits / labelled.clip(1)
+        f1 = 2 * hits / (predicted + labelled).clip(1)
+        return list(map(ClassScore, self.classes, precision.tolist(), recall.tolist(), f1.tolist(), labelled.tolist()))
 
     @property
     def balanced_accuracy(self) -> float:
@@ -121,7 +140,7 @@ class Evaluation:
 
     def reliability(self, bins: int = 10) -> list[tuple[float, float, int]]:
         """The mean confidence, the accuracy and the count in each band of confidence that has images."""
-        confidence = self.probabilities.max(1)
+        confidence = self.confidence
         band = np.minimum((confidence * bins).astype(int), bins - 1)
         masks = (band == number for number in np.unique(band))
         return [(float(confidence[mask].mean()), float(self.right[mask].mean()), int(mask.sum())) for mask in masks]
@@ -138,7 +157,7 @@ class Evaluation:
     def mistakes(self) -> np.ndarray:
         """The wrong images' places, the worst first."""
         wrong = np.flatnonzero(~self.right)
-        return wrong[np.argsort(self.own_probability[wrong], kind="stable")]
+        return wrong[np.argsort(self.label_probability[wrong], kind="stable")]
 
     @property
     def without_leaks(self) -> dict[str, Any] | None:
@@ -159,7 +178,7 @@ class Evaluation:
     def write_csv(self, path: PathLike) -> None:
         """One row for each image."""
         names = ([self.classes[label] for label in labels] for labels in (self.labels, self.predictions))
-        confidence = self.probabilities.max(1).astype(float).round(6).tolist()
+        confidence = self.confidence.astype(float).round(6).tolist()
         leaked = [""] * self.total if self.leaked is None else self.leaked.tolist()
         header = ("path", "label", "prediction", "confidence", "correct", "leaked")
         path = checked_output(path, SCORES, self.inputs)
@@ -195,8 +214,10 @@ class Evaluation:
     def summary(self, top: int = 5) -> str:
         lines = [self.verdict(), *self.caveats()]
         figures = [f"Balanced accuracy {self.balanced_accuracy:.2%}", f"calibration error {self.calibration_error:.3f}"]
-        figures += [f"top {top} {self.top_k(top):.2%}"] if len(self.classes) > top else []
-        figures += [] if self.roc_auc is None else [f"ROC AUC {self.roc_auc:.4f}"]
+        if len(self.classes) > top:
+            figures.append(f"top {top} {self.top_k(top):.2%}")
+        if self.roc_auc is not None:
+            figures.append(f"ROC AUC {self.roc_auc:.4f}")
         weakest = sorted((score for score in self.per_class if score.images), key=lambda score: score.f1)[:10]
         lines += ["; ".join(figures), "", "precision  recall     F1  images  class (weakest first)"]
         lines += [

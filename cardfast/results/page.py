@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Section", "Duel", "duel", "leader", "page"]
 
-# %% ../../nbs/results/page.ipynb #f37baab8
+# %% ../../nbs/results/page.ipynb #d2538ca6
 import base64
 import io
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from .figure import Plot
 from .metrics import Evaluation, chance_of_difference
 
 
-# %% ../../nbs/results/page.ipynb #5a0674d6
+# %% ../../nbs/results/page.ipynb #545293ea
 @dataclass
 class Section:
     """What the page shows of one run."""
@@ -29,7 +29,7 @@ class Section:
     run: dict[str, Any]  # as `train --json` prints it
     history: Sequence[Any]
     result: Evaluation
-    digests: list[int]  # of the evaluated files
+    file_hashes: list[int]  # of the evaluated images
     class_counts: list[int]  # in train
     thumbnails: dict[int, np.ndarray]  # by place in `result`
 
@@ -61,33 +61,39 @@ class Duel(NamedTuple):
         return f"{first} is ahead of {second}, but within noise (p = {self.chance:.2g})"
 
 
-# %% ../../nbs/results/page.ipynb #a54d45a7
+# %% ../../nbs/results/page.ipynb #ccf62b22
 def _keys(section: Section) -> list[tuple[int, str]]:
     """Each image by its content and label."""
-    return [(digest, section.result.classes[label]) for digest, label in zip(section.digests, section.result.labels)]
+    labels = [section.result.classes[label] for label in section.result.labels]
+    return list(zip(section.file_hashes, labels))
 
 
-# %% ../../nbs/results/page.ipynb #597277aa
+# %% ../../nbs/results/page.ipynb #f78fdae6
+def _answers(section: Section) -> dict[tuple[int, str], bool]:
+    """Whether the run was right, for each image that its headline counts."""
+    result = section.result
+    return {key: right for key, right, counted in zip(_keys(section), result.right, result.counted) if counted}
+
+
+# %% ../../nbs/results/page.ipynb #6f6b7d46
 def duel(first: Section, second: Section) -> Duel | None:
     """How two runs compare, if they share any images."""
-    answers = [
-        {key: right for key, right, counted in zip(_keys(own), own.result.right, own.result.counted) if counted}
-        for own in (first, second)
-    ]
-    shared = list(answers[0].keys() & answers[1].keys())
+    first_answers, second_answers = _answers(first), _answers(second)
+    shared = list(first_answers.keys() & second_answers.keys())
     if not shared:
         return None
-    ours, theirs = (np.array([own[key] for key in shared]) for own in answers)
-    if ours.mean() < theirs.mean():
+    first_right = np.array([first_answers[key] for key in shared])
+    second_right = np.array([second_answers[key] for key in shared])
+    if first_right.mean() < second_right.mean():
         return duel(second, first)
-    accuracies = float(ours.mean()), float(theirs.mean())
-    return Duel((first.name, second.name), accuracies, len(shared), chance_of_difference(ours, theirs))
+    accuracies = float(first_right.mean()), float(second_right.mean())
+    return Duel((first.name, second.name), accuracies, len(shared), chance_of_difference(first_right, second_right))
 
 
-# %% ../../nbs/results/page.ipynb #87384890
+# %% ../../nbs/results/page.ipynb #9bc4eae9
 def leader(sections: Sequence[Section]) -> Section | None:
     """The run with the best score, if all were scored on the same images."""
-    if any(sorted(_keys(own)) != sorted(_keys(sections[0])) for own in sections[1:]):
+    if any(sorted(_keys(section)) != sorted(_keys(sections[0])) for section in sections[1:]):
         return None
     return max(sections, key=lambda section: section.result.headline_accuracy)
 

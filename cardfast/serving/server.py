@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["MAX_UPLOAD_BYTES", "MAX_HELD_BYTES", "STALL_SECONDS", "UPLOAD_SECONDS", "application", "run_server"]
 
-# %% ../../nbs/serving/server.ipynb #add88ed4
+# %% ../../nbs/serving/server.ipynb #15229390
 import asyncio
 import socket
 from collections.abc import AsyncGenerator
@@ -27,7 +27,7 @@ from starlette.routing import Route
 
 from ..data.parallel import cores
 from ..errors import CardfastError, cause, note
-from .answers import Answering
+from .answers import BasePredictor
 
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_HELD_BYTES = 256 * 2**20  # of all uploads together
@@ -79,8 +79,8 @@ class _Uploads:
             self.held -= sum(sizes)
 
 
-# %% ../../nbs/serving/server.ipynb #c102b878
-def application(predictor: Answering, loopback: bool = True) -> Starlette:
+# %% ../../nbs/serving/server.ipynb #7683c240
+def application(predictor: BasePredictor, loopback: bool = True) -> Starlette:
     """The ASGI application: `GET /` and `POST /predict`, whose body is an image file."""
     page = (files("cardfast") / "pages" / "serve.html").read_text(encoding="utf-8")
     turns, uploads = asyncio.Semaphore(cores()), _Uploads()
@@ -103,8 +103,8 @@ def application(predictor: Answering, loopback: bool = True) -> Starlette:
     return Starlette(routes=routes, middleware=guards, exception_handlers={HTTPException: refuse})
 
 
-# %% ../../nbs/serving/server.ipynb #9e5f3a3f
-def run_server(predictor: Answering, host: str, port: int) -> None:
+# %% ../../nbs/serving/server.ipynb #9a63c3aa
+def run_server(predictor: BasePredictor, host: str, port: int) -> None:
     """Serve until interrupted. Port 0 takes any free one."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

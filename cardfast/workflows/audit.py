@@ -3,28 +3,37 @@
 # %% auto #0
 __all__ = ["Pair", "Audit", "audit"]
 
-# %% ../../nbs/workflows/audit.ipynb #73d44ad4
+# %% ../../nbs/workflows/audit.ipynb #3a6bae57
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ..data.images import LabelledImages, preparation_of, read_images
-from ..data.scan import scan
-from ..data.tree import Skipped
-from ..data.twins import twin_pairs, twins_in
-from ..errors import CardfastError, printable, some
+from ..data.decoding.cache import decode
+from ..data.names import Names, positions
+from ..data.reading import check_data_settings, read_images, sample_statistics
+from ..data.sources.scan import scan
+from ..data.sources.tree import Skipped
+from ..data.table import ImageTable
+from ..data.twins import closest_twins, twin_pairs
+from ..errors import CardfastError, first_few, printable
 from ..files import PathLike
-from ..recipe import Recipe, reading_settings
-from ..training.defaults import complete, glance
-from ..training.idle import check_data_settings
-from ..training.prepare import read_with_defaults
+from ..recipe.choices import Choices
+from ..recipe.defaults import resolve
+from ..recipe.idle import reading_settings
+from ..recipe.keywords import ReadingKeywords
+from ..training.prepare import Model
+from .subjects import Subject, trained_model
 from .suspects import Suspect, find_suspects
+
+if TYPE_CHECKING:
+    from cardfast.results.figure import Plot
 
 _LARGEST = 128  # pixels a side, at which the thresholds for twins were set
 
 
-# %% ../../nbs/workflows/audit.ipynb #3591244f
+# %% ../../nbs/workflows/audit.ipynb #4d3ef919
 @dataclass(frozen=True)
 class Pair:
     """Two files that show one picture. An `exact` pair has the same pixels."""
@@ -34,15 +43,35 @@ class Pair:
     splits: tuple[str, str]
     exact: bool
 
+    @property
+    def is_leak(self) -> bool:
+        """Whether one is trained on and the other held out."""
+        return self.splits.count("train") == 1
 
-# %% ../../nbs/workflows/audit.ipynb #0157e897
+    @property
+    def is_conflict(self) -> bool:
+        return self.labels[0] != self.labels[1]
+
+    def __str__(self) -> str:
+        return (" = " if self.exact else " ~ ").join(self.paths)
+
+
+# %% ../../nbs/workflows/audit.ipynb #4267ea71
 @dataclass(repr=False)
 class Audit:
     """A dataset's faults. `leaks` and `conflicts` are those of the `duplicates` that cross a split or a class."""
 
-    images: LabelledImages
+    table: ImageTable
     duplicates: list[Pair]
     suspects: list[Suspect] = field(default_factory=list)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.table.counts
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return self.table.skipped
 
     @property
     def leaks_checked(self) -> bool:
@@ -50,130 +79,126 @@ class Audit:
         return "train" in self.counts and len(self.counts) > 1
 
     @property
-    def counts(self) -> dict[str, int]:
-        return self.images.counts
-
-    @property
-    def skipped(self) -> list[Skipped]:
-        return self.images.skipped
-
-    @property
     def leaks(self) -> list[Pair]:
-        return [pair for pair in self.duplicates if pair.splits.count("train") == 1]
+        return [pair for pair in self.duplicates if pair.is_leak]
 
     @property
     def conflicts(self) -> list[Pair]:
-        return [pair for pair in self.duplicates if pair.labels[0] != pair.labels[1]]
+        return [pair for pair in self.duplicates if pair.is_conflict]
 
     @property
     def balance(self) -> dict[str, dict[str, int]]:
         """The images of each class in each split."""
-        images = self.images
-        counts = {
-            split: np.bincount(images.labels[rows], minlength=len(images.classes))
-            for split, rows in images.splits.items()
-        }
+        counts = {split: self.table.subset(split).class_counts().tolist() for split in self.counts}
         return {
-            name: {split: int(own[label]) for split, own in counts.items()} for label, name in enumerate(images.classes)
+            name: {split: counts[split][label] for split in counts} for label, name in enumerate(self.table.classes)
         }
 
     def as_json(self) -> dict[str, Any]:
-        pairs = {key: list(map(asdict, getattr(self, key))) for key in ("duplicates", "leaks", "conflicts")}
-        rows = {key: [row._asdict() for row in getattr(self, key)] for key in ("skipped", "suspects")}
-        return {"counts": self.counts, "balance": self.balance, "leaks_checked": self.leaks_checked} | pairs | rows
+        return {
+            "counts": self.counts,
+            "balance": self.balance,
+            "leaks_checked": self.leaks_checked,
+            "duplicates": [asdict(pair) for pair in self.duplicates],
+            "leaks": [asdict(pair) for pair in self.leaks],
+            "conflicts": [asdict(pair) for pair in self.conflicts],
+            "skipped": [skip._asdict() for skip in self.skipped],
+            "suspects": [suspect._asdict() for suspect in self.suspects],
+        }
 
-    def sheet(self, count: int = 24) -> Any:
+    def sheet(self, count: int = 24) -> "Plot":
         """A contact sheet of up to `count` pairs, conflicts and leaks first, and then the likely wrong labels."""
         from cardfast.results.galleries import gallery
 
-        cells = []
+        captions = []  # each is a heading, a label and a path
         for pair in list(dict.fromkeys(self.conflicts[: count // 2] + self.leaks + self.duplicates))[:count]:
-            kind = (
-                "conflict"
-                if pair.labels[0] != pair.labels[1]
-                else "leak"
-                if pair.splits.count("train") == 1
-                else "duplicate"
-            )
-            cells += [
-                (path, [f"{'exact' if pair.exact else 'near'} {kind}", label, path])
-                for path, label in zip(pair.paths, pair.labels)
-            ]
-        cells += [(own.path, [f"looks like {own.prediction}", own.label, own.path]) for own in self.suspects[:16]]
-        row_of = {name: row for row, name in enumerate(self.images.names)}
-        pictures = self.images.take(np.array([row_of[path] for path, _ in cells], int))
-        return gallery(
-            list(pictures),
-            [caption for _, caption in cells],
-            "Pairs stand side by side" if cells else "Nothing to show",
-            8,
-        )
+            kind = "conflict" if pair.is_conflict else "leak" if pair.is_leak else "duplicate"
+            heading = f"exact {kind}" if pair.exact else f"near {kind}"
+            captions += [[heading, label, path] for label, path in zip(pair.labels, pair.paths)]
+        captions += [[f"looks like {each.prediction}", each.label, each.path] for each in self.suspects[:16]]
+        rows = positions(Names.of(path for _, _, path in captions).hashes(), self.table.path.hashes())
+        title = "Pairs stand side by side" if captions else "Nothing to show"
+        return gallery(list(self.table.pixels(rows)), captions, title, columns=8)
 
     def __repr__(self) -> str:
-        sizes = sorted((sum(own.values()), name) for name, own in self.balance.items())
-        lines = [
-            f"{self.images.source}: {len(sizes):,} classes; "
-            + ", ".join(f"{n:,} {split}" for split, n in self.counts.items())
-        ]
-        lines += [
-            f"Smallest class: {own[1]} ({own[0]:,}); largest: {sizes[-1][1]} ({sizes[-1][0]:,})" for own in sizes[:1]
-        ]
-        if absent := [name for name, own in self.balance.items() if not own.get("train")]:
-            lines.append(f"Classes with no training images: {some(absent)}")
-        listed = {"Left out": [f"{path}: {reason}" for path, reason in self.skipped]}
-        for title, pairs in (
-            ("Duplicate pairs", self.duplicates),
-            ("Leaks from train", self.leaks),
-            ("Conflicting labels", self.conflicts),
-        ):
-            listed[title] = [f" {'=' if pair.exact else '~'} ".join(pair.paths) for pair in pairs]
-        if not self.leaks_checked:
-            del listed["Leaks from train"]
+        balance = self.balance
+        counts = ", ".join(f"{count:,} {split}" for split, count in self.counts.items())
+        lines = [f"{self.table.source}: {len(balance):,} classes; {counts}"]
+        if sizes := sorted((sum(splits.values()), name) for name, splits in balance.items()):
+            (least, smallest), (most, largest) = sizes[0], sizes[-1]
+            lines.append(f"Smallest class: {smallest} ({least:,}); largest: {largest} ({most:,})")
+        if absent := [name for name, splits in balance.items() if not splits.get("train")]:
+            lines.append(f"Classes with no training images: {first_few(absent)}")
+
+        lists: dict[str, Sequence[object]] = {
+            "Left out": [f"{path}: {reason}" for path, reason in self.skipped],
+            "Duplicate pairs": self.duplicates,
+        }
+        if self.leaks_checked:
+            lists["Leaks from train"] = self.leaks
+        else:
             lines.append("The data has no split, so leaks were not looked for.")
+        lists["Conflicting labels"] = self.conflicts
         if self.suspects:
-            listed["Likely wrong labels"] = [f"{own.path}: looks like {own.prediction}" for own in self.suspects]
-        for title, entries in listed.items():
+            lists["Likely wrong labels"] = [f"{each.path}: looks like {each.prediction}" for each in self.suspects]
+        for title, entries in lists.items():
             lines += [f"{title}: {len(entries):,}", *(f"  {entry}" for entry in entries[:10])]
-        return "\n".join(map(printable, [*lines, "= is an exact copy and ~ a near twin. --json lists them all."]))
+        lines.append("= is an exact copy and ~ a near twin. --json lists them all.")
+        return "\n".join(map(printable, lines))
 
 
-# %% ../../nbs/workflows/audit.ipynb #1070280d
-def _pairs(images: LabelledImages) -> list[Pair]:
-    split_of = {int(row): split for split, rows in images.splits.items() for row in rows}
-    looks = images.records["look"].tolist()
+# %% ../../nbs/workflows/audit.ipynb #14de85ff
+def _exact_and_near(table: ImageTable) -> tuple[list[tuple[int, int]], set[tuple[int, int]]]:
     first_with: dict[int, int] = {}
-    exact = [(first, row) for row in split_of if (first := first_with.setdefault(looks[row], row)) != row]
-    near = twin_pairs(images, np.array(sorted(first_with.values()), int))
+    exact = []
+    for split in table.counts:
+        for row in np.flatnonzero(table.split == split).tolist():
+            first = first_with.setdefault(table.pixel_hash.item(row), row)
+            if first != row:
+                exact.append((first, row))
+    firsts = sorted(first_with.values())
+    near = {(firsts[one], firsts[other]) for one, other in twin_pairs(table[np.array(firsts, int)])}
+    return exact, near
 
-    train = images.splits.get("train", np.arange(0))
-    across = [pair for pair in (*exact, *near) if [split_of[row] for row in pair].count("train") == 1]
-    held = np.array(sorted(split_of.keys() - set(train.tolist()) - {row for pair in across for row in pair}), int)
-    near |= {(min(pair), max(pair)) for pair in twins_in(images, held, images, train).items()}
 
-    names, labels = images.names, [images.classes[label] for label in images.labels]
+# %% ../../nbs/workflows/audit.ipynb #a7757784
+def _pairs(table: ImageTable) -> list[Pair]:
+    exact, near = _exact_and_near(table)
+    is_train = table.split == "train"
+    is_unpaired = ~is_train
+    for one, other in (*exact, *near):
+        if is_train[one] != is_train[other]:
+            is_unpaired[[one, other]] = False
+    held_out, train = np.flatnonzero(is_unpaired), np.flatnonzero(is_train)
+    twins = closest_twins(table[held_out], table[train])
+    for one, other in zip(held_out[twins >= 0].tolist(), train[twins[twins >= 0]].tolist()):
+        near.add((min(one, other), max(one, other)))
+
     return [
-        Pair((names[a], names[b]), (labels[a], labels[b]), (split_of[a], split_of[b]), looks[a] == looks[b])
-        for a, b in (*exact, *sorted(near))
+        Pair(
+            paths=(table.path[one], table.path[other]),
+            labels=(table.classes[table.label[one]], table.classes[table.label[other]]),
+            splits=(table.split.item(one), table.split.item(other)),
+            exact=bool(table.pixel_hash[one] == table.pixel_hash[other]),
+        )
+        for one, other in (*exact, *sorted(near))
     ]
 
 
-# %% ../../nbs/workflows/audit.ipynb #e69954bb
-def audit(data: PathLike, run: Any = None, *, model: Any = None, **columns: Any) -> Audit:
+# %% ../../nbs/workflows/audit.ipynb #0ebf5fe5
+def audit(
+    data: PathLike, run: "Subject | None" = None, *, model: Model = None, **settings: Unpack[ReadingKeywords]
+) -> Audit:
     """Find unreadable files, duplicates, leaks and conflicts in `data`. With a run, rank wrong labels too."""
     if model is not None and run is None:
         raise CardfastError("--model names the module of a run. Give that run with --run.")
-    columns = reading_settings(columns)
-    listing = scan(data, Recipe(**columns))
-    check_data_settings(columns, Recipe(), listing)
-    facts = glance(listing)
-    given = {"size": min(complete({}, facts).size, _LARGEST)}  # small images share the cache with a default run
-    images = read_with_defaults(listing, given, facts)[1]
-    found = Audit(images, _pairs(images))
+    reading = reading_settings(settings)
+    found = scan(data, reading)
+    check_data_settings(reading, found)
+    default_size = resolve(Choices(), sample_statistics(found)).size  # small images share a default run's cache
+    table = read_images(found, Choices({"size": min(default_size, _LARGEST)}))
+    result = Audit(table, _pairs(table))
     if run is not None:
-        from cardfast.workflows.recorded import check_portable
-        from cardfast.workflows.trained import trained
-
-        result = trained(run, model)
-        check_portable(result.portable)
-        found.suspects = find_suspects(result, read_images(listing, preparation_of(result.recipe)))
-    return found
+        trained = trained_model(run, model)
+        result.suspects = find_suspects(trained, decode(found, trained.preprocessing))
+    return result

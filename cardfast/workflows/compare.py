@@ -3,35 +3,44 @@
 # %% auto #0
 __all__ = ["Comparison", "compare"]
 
-# %% ../../nbs/workflows/compare.ipynb #47db3588
+# %% ../../nbs/workflows/compare.ipynb #36005062
 import copy
 import time
 import zlib
-from dataclasses import dataclass, replace
-from itertools import zip_longest
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from ..collector import imported
-from ..errors import explaining_memory, note
+from ..data.table import ImageTable
+from ..errors import explaining_memory, note, printable
 from ..files import PathLike
-from ..recipe import Recipe, deliberate
-from ..training.chance import seed_step
-from ..training.device import deterministic
-from ..training.idle import refuse_idle
-from ..training.inference import outputs
-from ..training.job import Job
-from ..training.prepare import settings_of
-from ..training.run import Epoch, Run, open_run
-from .loops import carry_out, first_job
-from .train import prepared_to_train
+from ..imports import import_heavy
+from ..models.classifier import Classifier
+from ..recipe.choices import RecipeLike
+from ..recipe.idle import refuse_idle
+from ..recipe.keywords import Keywords
+from ..results.history import Epoch
+from ..runs.manifest import Run, open_run
+from ..training.device import deterministic_algorithms
+from ..training.inference import logits_and_features
+from ..training.prepare import Data, Model, choose_model, find_images
+from ..training.state import Observer, TrainState
+from .fitting import first_state, run_loop
+from .reference import beyond_reference, fit_with_reference
+from .train import LOOP_MODULES, going_on_from, prepare_to_train
+
+if TYPE_CHECKING:
+    from cardfast.results.figure import Plot
 
 
-# %% ../../nbs/workflows/compare.ipynb #45929706
+# %% ../../nbs/workflows/compare.ipynb #a1086183
 @dataclass(repr=False)
 class Comparison:
-    """How the fastai loop and the plain loop differed."""
+    """How the other loops differed from the fastai loop."""
 
     identical: bool
     steps: int
@@ -40,14 +49,16 @@ class Comparison:
     max_prediction_difference: float
     first_step: int | None  # counted from one
     first_tensor: str | None
-    seconds: dict[str, float]
+    differing_loop: str | None
+    reference_skipped: str | None  # why the reference loop did not run
+    seconds: dict[str, float]  # of each loop that ran
     histories: dict[str, list[Epoch]]
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"histories": {loop: list(map(vars, own)) for loop, own in self.histories.items()}}
+        return asdict(self)
 
-    def plot(self) -> Any:
-        """Both loops' curves."""
+    def plot(self) -> "Plot":
+        """The curves of the fastai and the plain loop."""
         from cardfast.results.charts import history_chart
 
         return history_chart(self.histories)
@@ -55,98 +66,127 @@ class Comparison:
     def __repr__(self) -> str:
         verdict = f"Identical after {self.steps:,} steps."
         if not self.identical:
-            verdict = f"Different: first at step {self.first_step:,}, in {self.first_tensor}."
-        return (
-            f"{verdict}\nLargest difference: weights and buffers {self.max_weight_difference:g}, a step's loss "
-            f"{self.max_loss_difference:g}, validation logits {self.max_prediction_difference:g}\n"
-            f"Seconds: fastai {self.seconds['fastai']:.1f}, plain {self.seconds['plain']:.1f}"
-        )
+            verdict = (
+                f"Different: the {self.differing_loop} loop, first at step {self.first_step:,}, in {self.first_tensor}."
+            )
+        lines = [
+            verdict,
+            f"Largest difference: weights and buffers {self.max_weight_difference:g}, a step's loss "
+            f"{self.max_loss_difference:g}, validation logits {self.max_prediction_difference:g}",
+            "Seconds: " + ", ".join(f"{loop} {seconds:.1f}" for loop, seconds in self.seconds.items()),
+        ]
+        if self.reference_skipped:
+            lines.append(printable(f"The reference loop did not run: {self.reference_skipped}."))
+        return "\n".join(lines)
 
 
-# %% ../../nbs/workflows/compare.ipynb #43b118dc
-class _Trace:
-    def __init__(self, job: Job) -> None:
-        self.names = list(job.model.state_dict())
+# %% ../../nbs/workflows/compare.ipynb #0b4eca12
+class _Trace(Observer):
+    """One loop's training of `state`, step by step."""
+
+    def __init__(self, fit: Callable[..., None], state: TrainState, table: ImageTable) -> None:
         self.losses: list[float] = []
         self.checksums: list[np.ndarray] = []
-        self.seconds = 0.0
-
-    def after_step(self, job: Job, loss: float) -> None:
+        self.overhead = 0.0
         began = time.perf_counter()
-        arrays = (tensor.numpy(force=True).ravel("K") for tensor in job.model.state_dict().values())
+        with deterministic_algorithms(state.recipe.device):
+            fit(state, table, [self])
+        self.seconds = time.perf_counter() - began - self.overhead
+        self.history = state.history
+        self.weights = {name: tensor.cpu().double() for name, tensor in state.model.state_dict().items()}
+        self.logits, _ = logits_and_features(cast(Classifier, state.model), table.subset("valid"))
+
+    def after_step(self, state: TrainState) -> None:
+        began = time.perf_counter()
+        arrays = (tensor.numpy(force=True).ravel("K") for tensor in state.model.state_dict().values())
         self.checksums.append(np.array([zlib.crc32(array) for array in arrays], np.uint32))
-        self.losses.append(loss)
-        self.seconds += time.perf_counter() - began
-
-    def after_epoch(self, job: Job) -> None:
-        """Steps say all there is to say."""
+        self.losses.append(state.last_loss)
+        self.overhead += time.perf_counter() - began
 
 
-# %% ../../nbs/workflows/compare.ipynb #f7f499ab
-def _first_difference(first: _Trace, second: _Trace) -> tuple[int, str] | None:
-    steps = zip_longest(first.checksums, second.checksums, first.losses, second.losses)
-    for step, (ours, theirs, our_loss, their_loss) in enumerate(steps, 1):
-        if ours is None or theirs is None:
-            return step, "the number of steps"
+# %% ../../nbs/workflows/compare.ipynb #5dcc994c
+def _first_difference(first: _Trace, second: _Trace, in_figures: bool) -> tuple[int, str] | None:
+    """The step, counted from one, and the place at which two loops part."""
+    names = list(first.weights)
+    for step, (ours, theirs) in enumerate(zip(first.checksums, second.checksums)):
         if (ours != theirs).any():
-            return step, first.names[int((ours != theirs).argmax())]
-        if our_loss != their_loss:
-            return step, "the loss"
+            return step + 1, names[np.flatnonzero(ours != theirs)[0]]
+        if in_figures and first.losses[step] != second.losses[step]:
+            return step + 1, "the loss"
+    steps = min(len(first.losses), len(second.losses))
+    if len(first.losses) != len(second.losses):
+        return steps + 1, "the number of steps"
+
+    for name in names:  # early stopping may have restored other weights
+        if not torch.equal(first.weights[name], second.weights[name]):
+            return steps, name
+    if not torch.equal(first.logits, second.logits):
+        return steps, "the validation logits"
+    our_figures, their_figures = ([replace(epoch, seconds=0) for epoch in each.history] for each in (first, second))
+    if in_figures and our_figures != their_figures:
+        return steps, "an epoch's figures"
     return None
 
 
-# %% ../../nbs/workflows/compare.ipynb #0befcbc2
-@explaining_memory()
-def compare(
-    data: Any,
-    model: Any = None,
-    *,
-    recipe: Recipe | PathLike | None = None,
-    start: Run | PathLike | None = None,
-    **options: Any,
-) -> Comparison:
-    """Train `data` with fastai and with the plain loop, from the same settings as `train`. Nothing is stored."""
-    given, module = settings_of(model, recipe, options)
-    earlier = open_run(start) if start else None
-    chosen = deliberate(recipe, **options)
-    refuse_idle(deliberate(**options), "loop", "compare runs both loops")
-    prepared = prepared_to_train(data, given, chosen, earlier)
-    images = prepared.images
-    imported("cardfast.learning.learner")  # before the clock starts
-    jobs, traces, logits, seconds = {}, [], [], {}
-    for loop in ("fastai", "plain"):
-        note(f"The {loop} loop:")
-        job = jobs[loop] = first_job(replace(prepared.recipe, loop=loop), images, copy.deepcopy(module), earlier)
-        job.watchers.append(trace := _Trace(job))
-        began = time.perf_counter()
-        with deterministic(job.recipe.device):
-            carry_out(job, images)
-        seconds[loop] = time.perf_counter() - began - trace.seconds
-        traces.append(trace)
-        seed_step(job.recipe.seed, 0, 0, "cpu")  # a user's Dataset may draw random numbers here too
-        logits.append(outputs(job.model, images, images.splits["valid"])[0])
+# %% ../../nbs/workflows/compare.ipynb #fdf5be4b
+def _largest_difference(first: Iterable[Tensor], second: Iterable[Tensor]) -> float:
+    return max((float((ours - theirs).abs().max()) for ours, theirs in zip(first, second) if ours.numel()), default=0.0)
 
-    ours, theirs = (job.model.state_dict() for job in jobs.values())
-    weights = {
-        name: float((ours[name].cpu().double() - theirs[name].cpu().double()).abs().max())
-        for name in ours
-        if ours[name].numel()
-    }
-    figures = [[replace(epoch, seconds=0) for epoch in job.history] for job in jobs.values()]
-    at_the_end = [name for name, difference in weights.items() if difference]
-    at_the_end += ["the validation logits"] * (not np.array_equal(logits[0], logits[1])) + ["an epoch's figures"] * (
-        figures[0] != figures[1]
-    )
-    steps = len(traces[0].losses)
-    step, tensor = _first_difference(*traces) or ((steps, at_the_end[0]) if at_the_end else (None, None))
+
+# %% ../../nbs/workflows/compare.ipynb #08c49b2e
+def _comparison(traces: dict[str, _Trace], reference_skipped: str) -> Comparison:
+    standard = traces["fastai"]
+    others = {loop: trace for loop, trace in traces.items() if loop != "fastai"}
+    differing_loop, step, tensor = None, None, None
+    for loop, trace in others.items():
+        if difference := _first_difference(standard, trace, in_figures=loop == "plain"):
+            differing_loop = loop
+            step, tensor = difference
+            break
+    weights = [_largest_difference(standard.weights.values(), trace.weights.values()) for trace in others.values()]
+    logits = [_largest_difference([standard.logits], [trace.logits]) for trace in others.values()]
+    losses = [abs(ours - theirs) for ours, theirs in zip(standard.losses, traces["plain"].losses)]
     return Comparison(
-        identical=step is None,
-        steps=steps,
-        max_weight_difference=max(weights.values()),
-        max_loss_difference=max((abs(a - b) for a, b in zip(traces[0].losses, traces[1].losses)), default=0.0),
-        max_prediction_difference=float(np.abs(logits[0] - logits[1]).max()),
+        identical=differing_loop is None,
+        steps=len(standard.losses),
+        max_weight_difference=max(weights),
+        max_loss_difference=max(losses, default=0.0),
+        max_prediction_difference=max(logits),
         first_step=step,
         first_tensor=tensor,
-        seconds=seconds,
-        histories={loop: job.history for loop, job in jobs.items()},
+        differing_loop=differing_loop,
+        reference_skipped=reference_skipped or None,
+        seconds={loop: trace.seconds for loop, trace in traces.items()},
+        histories={loop: trace.history for loop, trace in traces.items() if trace.history},
     )
+
+
+# %% ../../nbs/workflows/compare.ipynb #de26c53e
+@explaining_memory()
+def compare(
+    data: Data,
+    model: Model = None,
+    *,
+    recipe: RecipeLike = None,
+    start: Run | PathLike | None = None,
+    **settings: Unpack[Keywords],
+) -> Comparison:
+    """Train `data` on each loop, from the same settings as `train`. Nothing is stored."""
+    choices, module = choose_model(model, recipe, settings)
+    refuse_idle(settings, ["loop"], "compare runs both loops")
+    earlier = open_run(start) if start else None
+    choices = going_on_from(earlier, choices)
+    resolved, table = prepare_to_train(find_images(data, choices), choices, earlier)
+    import_heavy(LOOP_MODULES["fastai"])  # before any clock starts
+
+    traces = {}
+    for loop in ("fastai", "plain"):
+        note(f"The {loop} loop:")
+        state = first_state(replace(resolved, loop=loop), table, copy.deepcopy(module), earlier)
+        traces[loop] = _Trace(run_loop, state, table)
+    reference_skipped = beyond_reference(state, table)
+    if not reference_skipped:
+        note("The reference loop, which reads each file in each epoch.")
+        state = first_state(resolved, table, copy.deepcopy(module), earlier)
+        traces["reference"] = _Trace(fit_with_reference, state, table)
+    return _comparison(traces, reference_skipped)

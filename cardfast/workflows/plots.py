@@ -8,160 +8,205 @@ __all__ = [
     "plot_predictions",
     "plot_confusion",
     "plot_confused_pairs",
-    "plot_reliability",
     "plot_mistakes",
+    "plot_reliability",
     "plot_heat_maps",
 ]
 
-# %% ../../nbs/workflows/plots.ipynb #713c550f
-import os
+# %% ../../nbs/workflows/plots.ipynb #ed007e52
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from ..data.images import LabelledImages
+from ..data.table import ImageTable
 from ..errors import CardfastError
-from ..recipe import Recipe
+from ..exporting.torch_predictor import TorchPredictor
+from ..files import PathLike
+from ..models.heat_maps import heat_maps
+from ..recipe.keywords import ReadingKeywords
+from ..recipe.settings import Recipe
 from ..results import charts
 from ..results.figure import Plot
 from ..results.galleries import gallery, probability_bars
+from ..results.history import Epoch
 from ..results.metrics import Evaluation
-from ..training.augment import augment
-from ..training.batches import load
-from ..training.inference import heat_maps
-from ..training.run import Run, open_run
-from .evaluate import evaluated
+from ..runs.manifest import is_run, open_run
+from ..runs.recorded import recorded_images
+from ..training.loader import as_floats, augment_step, load_batch
+from ..training.prepare import Model
+from ..training.seeding import RandomState
+from .evaluate import evaluation_of, images_to_evaluate
 from .predict import MOST_DRAWN, draw_predictions, predictor_of
-from .recorded import recorded_images
 from .report import distinct
-from .trained import trained
+from .subjects import Subject, trained_model
 
 
-# %% ../../nbs/workflows/plots.ipynb #9df22446
-def _is_run(subject: Any) -> bool:
-    return isinstance(subject, Run | str | os.PathLike)
+# %% ../../nbs/workflows/plots.ipynb #b441a028
+class _Source(ReadingKeywords, total=False):
+    """The keywords of `cardfast.evaluate`, which say where the model and the images come from."""
+
+    data: PathLike
+    model: Model
+    device: str
 
 
-# %% ../../nbs/workflows/plots.ipynb #a162d5ef
-def _data(subject: Any) -> tuple[Recipe, LabelledImages]:
-    if _is_run(subject):
+# %% ../../nbs/workflows/plots.ipynb #a6613633
+if TYPE_CHECKING:
+    from fastai.data.core import DataLoaders
+
+
+# %% ../../nbs/workflows/plots.ipynb #4f9741e2
+def _recipe_and_table(subject: Any) -> tuple[Recipe, ImageTable]:
+    if is_run(subject):
         run = open_run(subject, finished=False)
-        return run.recipe, recorded_images(run, exactly=False)
-    from cardfast.learning.adopt import data_of
+        return run.recipe, recorded_images(run)
+    from cardfast.fastai_loop.adopt import data_of
 
     data = data_of(getattr(subject, "dls", subject))
-    return data.recipe, data.images
+    return data.recipe, data.table
 
 
-# %% ../../nbs/workflows/plots.ipynb #1a024e84
-def _sample(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(rows)[:count]
-
-
-# %% ../../nbs/workflows/plots.ipynb #c3b1e155
-def _drawable(inputs: Tensor) -> list[np.ndarray]:
-    """A user's Dataset may have normalised its images, which are then stretched back into range."""
-    if inputs.min() < 0 or inputs.max() > 1.001:
-        inputs = (inputs - inputs.min()) / (inputs.max() - inputs.min())
-    return list(inputs.permute(0, 2, 3, 1).numpy(force=True))
-
-
-# %% ../../nbs/workflows/plots.ipynb #9de31ad0
+# %% ../../nbs/workflows/plots.ipynb #dab68c35
 def _evaluated(
-    subject: Any, split: str | None, model: Any = None, device: str = "auto", **options: Any
-) -> tuple[Evaluation, LabelledImages]:
-    return evaluated(trained(subject, model, device), split, **options)
+    subject: Subject, split: str | None, model: Model = None, device: str = "auto", **source: Any
+) -> tuple[Evaluation, ImageTable]:
+    trained = trained_model(subject, model, device)
+    table = images_to_evaluate(trained, split, **source)
+    return evaluation_of(trained, table), table
 
 
-# %% ../../nbs/workflows/plots.ipynb #18af692b
-def plot_batch(subject: Any, count: int = 6, seed: int = 0) -> Plot:
-    """Training images with their labels, above the same images augmented. It takes DataLoaders too."""
-    recipe, images = _data(subject)
-    inputs, labels = load(images, _sample(images.rows("train"), count, seed), "cpu")
-    captions = [[images.classes[label]] for label in labels] + [["augmented"]] * len(labels)
-    pictures = _drawable(inputs) + _drawable(augment(inputs, recipe, 0, seed))
-    return gallery(pictures, captions, "Training images, before and after augmentation", len(labels))
+# %% ../../nbs/workflows/plots.ipynb #409e60f6
+def _sample(total: int, count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(total)[:count]
 
 
-# %% ../../nbs/workflows/plots.ipynb #6b05218d
-def plot_balance(subject: Any) -> Plot:
-    """How many images each class has in each split. It takes DataLoaders too."""
-    images = _data(subject)[1]
-    return charts.balance_chart(images.classes, {split: images.labels[rows] for split, rows in images.splits.items()})
+# %% ../../nbs/workflows/plots.ipynb #fdfd10d4
+def _images(table: ImageTable, rows: np.ndarray) -> Tensor:
+    with RandomState():  # a user's Dataset may draw random numbers
+        return load_batch(table, rows)[0]
 
 
-# %% ../../nbs/workflows/plots.ipynb #9df83872
-def plot_history(*subjects: Any, **named: Any) -> Plot:
+# %% ../../nbs/workflows/plots.ipynb #0e7fbc67
+def _drawable(images: Tensor) -> list[np.ndarray]:
+    """A user's Dataset may have normalised its images, which are then stretched back into range."""
+    if images.min() < 0 or images.max() > 1.001:
+        images = (images - images.min()) / (images.max() - images.min())
+    return list(images.permute(0, 2, 3, 1).numpy(force=True))
+
+
+# %% ../../nbs/workflows/plots.ipynb #f76a8abb
+def plot_batch(subject: "Subject | DataLoaders", count: int = 6, seed: int = 0) -> Plot:
+    """Training images with their labels, above the same images augmented."""
+    recipe, table = _recipe_and_table(subject)
+    train = table.subset("train")
+    rows = _sample(len(train), count, seed)
+    images = _images(train, rows)
+    pictures = _drawable(images) + _drawable(augment_step(images, recipe, epoch=0, step=seed))
+    captions = [[train.classes[label]] for label in train.label[rows]] + [["augmented"]] * len(rows)
+    return gallery(pictures, captions, "Training images, before and after augmentation", len(rows))
+
+
+# %% ../../nbs/workflows/plots.ipynb #5796b329
+def plot_balance(subject: "Subject | DataLoaders") -> Plot:
+    """How many images each class has in each split."""
+    _, table = _recipe_and_table(subject)
+    return charts.balance_chart(table.classes, {split: table.subset(split).label for split in table.counts})
+
+
+# %% ../../nbs/workflows/plots.ipynb #dc17f88a
+def _name_and_history(subject: Any) -> tuple[str, list[Epoch]]:
+    if is_run(subject):
+        run = open_run(subject)
+        return run.path.resolve().name, run.history
+    return subject.recipe.model, subject.job.history
+
+
+# %% ../../nbs/workflows/plots.ipynb #c33fdd1c
+def plot_history(*subjects: Subject, **named: Subject) -> Plot:
     """Loss and accuracy by epoch, for one or several on one chart. A keyword gives its curve a name."""
-    opened = [open_run(subject) if _is_run(subject) else subject.job for subject in (*subjects, *named.values())]
-    names = [own.path.resolve().name if isinstance(own, Run) else own.recipe.model for own in opened[: len(subjects)]]
-    return charts.history_chart({name: own.history for name, own in zip(distinct([*names, *named]), opened)})
+    curves = [_name_and_history(subject) for subject in subjects]
+    curves += [(name, _name_and_history(subject)[1]) for name, subject in named.items()]
+    names = distinct([name for name, _ in curves])
+    return charts.history_chart({name: history for name, (_, history) in zip(names, curves)})
 
 
-# %% ../../nbs/workflows/plots.ipynb #a1d3ca70
+# %% ../../nbs/workflows/plots.ipynb #0b35af15
 def plot_predictions(
-    subject: Any, images: Any = None, count: int = 10, top: int = 5, seed: int = 0, **options: Any
+    subject: Subject,
+    images: object = None,
+    count: int = 10,
+    top: int = 5,
+    seed: int = 0,
+    *,
+    split: str | None = None,
+    **source: Unpack[_Source],
 ) -> Plot:
-    """Each of `images` beside its probability bars; without `images`, `count` random test images."""
+    """Each of `images` beside its probability bars; without `images`, `count` random images of `split`."""
     if images is not None:
-        answers = predictor_of(subject, options.get("model")).stream(images, top, keep_pixels=True)
+        answers = predictor_of(subject, source.get("model")).stream(images, top, keep_pixels=True)
         return draw_predictions(islice(answers, MOST_DRAWN))
-    result, own = _evaluated(subject, options.pop("split", None), **options)
-    places = _sample(np.arange(result.total), count, seed)
+    result, table = _evaluated(subject, split, **source)
+    rows = _sample(result.total, count, seed)
     tops = [
-        [(result.classes[label], shares[label]) for label in np.argsort(-shares)[:top]]
-        for shares in result.probabilities[places]
+        [(result.classes[label], probabilities[label]) for label in result.task.ranking(probabilities, top)]
+        for probabilities in result.probabilities[rows]
     ]
-    truths = [result.classes[label] for label in result.labels[places]]
-    return probability_bars(_drawable(load(own, own.rows(result.split)[places], "cpu")[0]), truths, tops, truths)
+    truths = [result.classes[label] for label in result.labels[rows]]
+    return probability_bars(_drawable(_images(table, rows)), truths, tops, truths)
 
 
-# %% ../../nbs/workflows/plots.ipynb #d08d4e0a
-def plot_confusion(subject: Any, split: str | None = None, **options: Any) -> Plot:
+# %% ../../nbs/workflows/plots.ipynb #fd00633c
+def plot_confusion(subject: Subject, split: str | None = None, **source: Unpack[_Source]) -> Plot:
     """The confusion matrix."""
-    return charts.confusion_chart(_evaluated(subject, split, **options)[0])
+    result, _ = _evaluated(subject, split, **source)
+    return charts.confusion_chart(result)
 
 
-# %% ../../nbs/workflows/plots.ipynb #15d29b83
-def plot_confused_pairs(subject: Any, split: str | None = None, count: int = 15, **options: Any) -> Plot:
+# %% ../../nbs/workflows/plots.ipynb #0b0551fd
+def plot_confused_pairs(subject: Subject, split: str | None = None, count: int = 15, **source: Unpack[_Source]) -> Plot:
     """The pairs of classes that are most often taken for each other."""
-    return charts.pairs_chart(_evaluated(subject, split, **options)[0], count)
+    result, _ = _evaluated(subject, split, **source)
+    return charts.pairs_chart(result, count)
 
 
-# %% ../../nbs/workflows/plots.ipynb #50b37218
-def plot_reliability(subject: Any, split: str | None = None, **options: Any) -> Plot:
-    """Accuracy against calibrated confidence."""
-    return charts.reliability_chart(_evaluated(subject, split, **options)[0])
-
-
-# %% ../../nbs/workflows/plots.ipynb #33810af9
-def plot_mistakes(subject: Any, split: str | None = None, count: int = 12, **options: Any) -> Plot:
+# %% ../../nbs/workflows/plots.ipynb #fdd59bb1
+def plot_mistakes(subject: Subject, split: str | None = None, count: int = 12, **source: Unpack[_Source]) -> Plot:
     """The worst mistakes, with their file names."""
-    result, images = _evaluated(subject, split, **options)
-    places, names = result.mistakes()[:count], result.classes
-    if not len(places):
+    result, table = _evaluated(subject, split, **source)
+    rows = result.mistakes()[:count]
+    if not len(rows):
         return gallery([], [], f"No mistakes on {result.split}")
-    said = [f"said {names[result.predictions[place]]} {result.probabilities[place].max():.0%}" for place in places]
-    captions = [[result.paths[place], f"is {names[result.labels[place]]}", own] for place, own in zip(places, said)]
-    pictures = _drawable(load(images, images.rows(result.split)[places], "cpu")[0])
-    return gallery(pictures, captions, f"The worst of {result.total - result.correct:,} mistakes on {result.split}")
+    captions = []
+    for row in rows:
+        label = result.classes[result.labels[row]]
+        prediction = result.classes[result.predictions[row]]
+        captions.append([result.paths[row], f"is {label}", f"said {prediction} {result.confidence[row]:.0%}"])
+    title = f"The worst of {result.total - result.correct:,} mistakes on {result.split}"
+    return gallery(_drawable(_images(table, rows)), captions, title)
 
 
-# %% ../../nbs/workflows/plots.ipynb #874d5c8c
-def plot_heat_maps(subject: Any, images: Any = None, count: int = 6, seed: int = 0, model: Any = None) -> Plot:
+# %% ../../nbs/workflows/plots.ipynb #80e422b7
+def plot_reliability(subject: Subject, split: str | None = None, **source: Unpack[_Source]) -> Plot:
+    """Accuracy against calibrated confidence."""
+    result, _ = _evaluated(subject, split, **source)
+    return charts.reliability_chart(result)
+
+
+# %% ../../nbs/workflows/plots.ipynb #054f03ab
+def plot_heat_maps(subject: Subject, images: object = None, count: int = 6, seed: int = 0, model: Model = None) -> Plot:
     """Where a convolutional model looked, on `images` or on `count` random held-out ones."""
-    result = trained(subject, model)
+    trained = trained_model(subject, model)
     if images is None:
-        rows = result.images.rows("test" if "test" in result.images.splits else "valid")
-        inputs = load(result.images, _sample(rows, count, seed), "cpu")[0]
+        table = images_to_evaluate(trained)
+        batch = _images(table, _sample(len(table), count, seed))
     else:
-        answers = list(islice(predictor_of(result).stream(images, keep_pixels=True), MOST_DRAWN))
+        answers = list(islice(TorchPredictor(trained).stream(images, keep_pixels=True), MOST_DRAWN))
         if failed := [answer for answer in answers if answer.error]:
             raise CardfastError(f"{failed[0].path}: {failed[0].error}.")
-        inputs = Tensor(np.array([answer.pixels for answer in answers]) / 255).permute(0, 3, 1, 2)
-    labels, heat = heat_maps(result.model, inputs)
-    return gallery(
-        _drawable(inputs), [[result.classes[label]] for label in labels], "What spoke for each answer", heat=heat
-    )
+        batch = as_floats(torch.tensor(np.array([answer.pixels for answer in answers])).permute(0, 3, 1, 2))
+    labels, heat = heat_maps(trained.model, batch)
+    captions = [[trained.classes[label]] for label in labels]
+    return gallery(_drawable(batch), captions, "What spoke for each answer", heat=heat)

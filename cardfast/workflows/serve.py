@@ -3,15 +3,15 @@
 # %% auto #0
 __all__ = ["serve"]
 
-# %% ../../nbs/workflows/serve.ipynb #afd9e859
-from typing import Any
-
+# %% ../../nbs/workflows/serve.ipynb #a8f86281
 from ..errors import CardfastError
+from ..training.prepare import Model
 from .predict import predictor_of
+from .subjects import Subject
 
 
-# %% ../../nbs/workflows/serve.ipynb #974a0180
-def serve(subject: Any, host: str = "127.0.0.1", port: int = 8000, *, model: Any = None) -> None:
+# %% ../../nbs/workflows/serve.ipynb #3ba8e969
+def serve(subject: Subject, host: str = "127.0.0.1", port: int = 8000, *, model: Model = None) -> None:
     """Serve a page and a JSON endpoint until interrupted."""
     try:
         from cardfast.serving.server import run_server

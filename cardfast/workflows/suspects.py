@@ -3,21 +3,19 @@
 # %% auto #0
 __all__ = ["MOST_SUSPECTS", "Suspect", "second_opinion", "find_suspects"]
 
-# %% ../../nbs/workflows/suspects.ipynb #21fc0b38
+# %% ../../nbs/workflows/suspects.ipynb #9d2084ea
 import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..data.images import LabelledImages, with_classes
+from ..data.table import ImageTable
 from ..errors import note
-from ..results.calibration import softmax
-from ..training.defaults import is_custom
-from ..training.members import Members
+from ..recipe.settings import model_kind
 
 if TYPE_CHECKING:
-    from cardfast.workflows.trained import Trained
+    from cardfast.runs.trained import TrainedModel
 
 MOST_SUSPECTS = 50
 _FOLDS = 5
@@ -64,29 +62,28 @@ def _ranked(shares: np.ndarray, features: np.ndarray, labels: np.ndarray) -> lis
     return sorted(found, key=lambda suspect: -suspect[2])[:MOST_SUSPECTS]
 
 
-# %% ../../nbs/workflows/suspects.ipynb #515a0b93
-def find_suspects(result: "Trained", images: LabelledImages) -> list[Suspect]:
-    """The `images` whose labels are likeliest to be wrong."""
-    from cardfast.training.classifier import new_classifier
-    from cardfast.training.inference import outputs
+# %% ../../nbs/workflows/suspects.ipynb #bcec36a9
+def find_suspects(trained: "TrainedModel", table: ImageTable) -> list[Suspect]:
+    """The images of a decoded table whose labels are likeliest to be wrong."""
+    from cardfast.training.inference import logits_and_features
+    from cardfast.training.start import new_classifier
 
-    images = with_classes(images, result.classes, "is not one that the model knows")
-    if not images.splits:
+    table = table.with_classes(trained.classes, "is not one that the model knows")
+    if not len(table):
         return []
-    rows, recipe = np.concatenate(list(images.splits.values())), result.recipe
-    (logits, features), labels = outputs(result.model, images, rows), images.labels[rows]
-    shares = softmax(logits)
-    held = Members(images.names.take(rows), labels, images.records["digest"][rows], images.records["look"][rows])
-    learned = result.experience.seen(held, images, rows).trained
-    if learned.any() and recipe.pretrained and recipe.model not in ("mlp", "cnn") and not is_custom(recipe.model):
-        on_this_device = replace(recipe, device=str(result.model.mean.device))
-        published = new_classifier(on_this_device, replace(images, splits={"train": rows}))
-        opinion = second_opinion(outputs(published, images, rows)[1], labels, len(result.classes))
-        shares[learned] = np.maximum(shares, opinion)[learned]  # the doubt of either counts
-    elif learned.any():
-        note(f"The model may know its {learned.sum():,} training images by heart, so their labels are not judged.")
-        shares[learned] = 0
+    recipe = trained.recipe
+    logits, features = logits_and_features(trained.model, table)
+    shares = trained.model.task.probabilities(logits.numpy())
+    is_learned = trained.exposure_to(table).trained
+    if is_learned.any() and recipe.pretrained and model_kind(recipe.model) == "timm":
+        published = new_classifier(replace(recipe, device=str(trained.model.device)), table)
+        _, published_features = logits_and_features(published, table)
+        opinion = second_opinion(published_features.numpy(), table.label, len(table.classes))
+        shares[is_learned] = np.maximum(shares, opinion)[is_learned]  # the doubt of either counts
+    elif is_learned.any():
+        note(f"The model may know its {is_learned.sum():,} training images by heart, so their labels are not judged.")
+        shares[is_learned] = 0
     return [
-        Suspect(images.names[rows[place]], images.classes[labels[place]], images.classes[other], suspicion)
-        for place, other, suspicion in _ranked(shares, features, labels)
+        Suspect(table.path[row], table.classes[table.label[row]], table.classes[other], suspicion)
+        for row, other, suspicion in _ranked(shares, features.numpy(), table.label)
     ]
