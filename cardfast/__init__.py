@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api.ipynb #f95625d5
+# %% ../nbs/api.ipynb #553a81a2
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ _MODULES = {
     "workflows.compare": "compare",
     "workflows.evaluate": "evaluate",
     "workflows.export": "export",
+    "workflows.housekeeping": "list_runs relocate",
     "workflows.plots": "plot_balance plot_batch plot_confused_pairs plot_confusion plot_heat_maps plot_history "
     "plot_mistakes plot_predictions plot_reliability",
     "workflows.predict": "predict",
@@ -29,7 +30,7 @@ _MODULES = {
 }
 _HOMES = {name: f"cardfast.{module}" for module, names in _MODULES.items() for name in names.split()}
 
-# %% ../nbs/api.ipynb #adacaba9
+# %% ../nbs/api.ipynb #df07c3f4
 if TYPE_CHECKING:
     from cardfast.errors import CardfastError as CardfastError, CheckFailed as CheckFailed
     from cardfast.fastai_loop.block import datablock as datablock, dataloaders as dataloaders
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from cardfast.workflows.compare import compare as compare
     from cardfast.workflows.evaluate import evaluate as evaluate
     from cardfast.workflows.export import export as export
+    from cardfast.workflows.housekeeping import list_runs as list_runs, relocate as relocate
     from cardfast.workflows.plots import (
         plot_balance as plot_balance,
         plot_batch as plot_batch,

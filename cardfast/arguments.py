@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["parser"]
 
-# %% ../nbs/arguments.ipynb #fc995e62
+# %% ../nbs/arguments.ipynb #944a7b1a
 import argparse
 from collections.abc import Collection
 from dataclasses import fields
@@ -13,6 +13,7 @@ from .errors import CardfastError
 from .recipe.choices import recipe_names
 from .recipe.settings import READING, Recipe
 
+_PLACEHOLDERS = {"pattern": "REGEX", "exclude": "GLOB", "file": "FILE", "column": "COLUMN", "folds": "K"}
 _DATA = "a folder, a zip or tar, a label table, or one of sample, digits, mnist, cifar10, cards"
 
 
@@ -27,7 +28,7 @@ def _numbers(text: str) -> list[int]:
     return [int(part) for part in text.replace(",", " ").split()]
 
 
-# %% ../nbs/arguments.ipynb #abf2aaeb
+# %% ../nbs/arguments.ipynb #99c869b9
 def _add_settings(parser: argparse.ArgumentParser, names: Collection[str] | None = None) -> None:
     """Add the settings `names`, or all of them."""
     groups: dict[str, Any] = {}
@@ -42,6 +43,10 @@ def _add_settings(parser: argparse.ArgumentParser, names: Collection[str] | None
             how = {"type": _numbers, "metavar": "N,N"}
         else:
             how = {"type": kind, "metavar": {int: "N", float: "X", str: "NAME"}[kind]}
+        if setting.name == "label_depth":
+            how["metavar"] = "N|leaf"
+        elif placeholder := _PLACEHOLDERS.get(setting.name.rpartition("_")[2]):
+            how["metavar"] = placeholder
         meaning = setting.metadata["help"]
         if choices := setting.metadata["choices"]:
             meaning += f": {', '.join(choices)}"
@@ -75,7 +80,7 @@ _SHARED: dict[str, dict[str, Any]] = {
 }
 
 
-# %% ../nbs/arguments.ipynb #2cbd3907
+# %% ../nbs/arguments.ipynb #3d2d1547
 def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     top = _Parser(prog="cardfast", description="Turn a folder of images into a verified, portable classifier.")
@@ -99,7 +104,7 @@ def parser() -> argparse.ArgumentParser:
     job = "measure a run on its test split or on new labelled images"
     evaluate = command("eval", job, "run", "--json", "--model", "--device", "--top", "--csv")
     evaluate.add_argument("data", metavar="DATA", nargs="?", help="labelled images other than the run's own")
-    evaluate.add_argument("--split", metavar="test|valid|train", help="default: test if there is one")
+    evaluate.add_argument("--split", metavar="test|valid|train|folds", help="default: test if there is one")
     _add_settings(evaluate, READING)
 
     job = "check that fastai and the plain loop give the same weights"
@@ -123,6 +128,12 @@ def parser() -> argparse.ArgumentParser:
     audit.add_argument("data", metavar="DATA", help=_DATA)
     audit.add_argument("--run", metavar="RUN", help="also rank likely wrong labels with this run's model")
     _add_settings(audit, READING)
+
+    runs = command("runs", "list the runs in a folder, the best first", "--json")
+    runs.add_argument("folder", metavar="FOLDER", nargs="?", default="runs", help="default: runs")
+
+    relocate = command("relocate", "tell a run where its data has moved to", "run", "--json")
+    relocate.add_argument("data", metavar="DATA", help="the data's new path")
 
     serve = command("serve", "serve a page and a JSON endpoint", "subject", "--model")
     serve.add_argument("--host", default="127.0.0.1", help="default: this machine only")

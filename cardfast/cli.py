@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["main"]
 
-# %% ../nbs/cli.ipynb #de5b8ae4
+# %% ../nbs/cli.ipynb #f5468273
 import atexit
 import gc
 import json
@@ -24,7 +24,7 @@ from .arguments import parser
 from .errors import CardfastError, CheckFailed, explaining_memory, is_main_process, note, printable, quoted
 from .imports import import_heavy
 from .outputs import ANSWERS, PLOT, SCORES, checked_output
-from .recipe.choices import choose
+from .recipe.choices import choose, for_other_data
 from .recipe.settings import READING, Recipe
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _settings(args: Namespace, names: Sequence[str] = ()) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names or [setting.name for setting in fields(Recipe)]}
 
 
-# %% ../nbs/cli.ipynb #9e4be4a6
+# %% ../nbs/cli.ipynb #12de3b12
 def _show_run(run: "Run", show: _Show) -> None:
     from cardfast.runs.scores import stored_evaluation
 
@@ -56,6 +56,7 @@ def _show_run(run: "Run", show: _Show) -> None:
     lines = [f"Report: {report}"] if report.exists() else []
     module = f" --model {quoted(run.recipe.model)}" if ".py:" in run.recipe.model else ""
     lines.append(f"Next: cardfast export {quoted(run.path)}{module}")
+    lines += result.remarks
     lines.append(f"{run.path}: {result.verdict()}")
     show(run.as_json() | score, "\n".join(map(printable, lines)))
 
@@ -139,12 +140,24 @@ def _audit(args: Namespace, show: _Show) -> None:
         note("To look at them, add --plot sheet.png.")
 
 
+# %% ../nbs/cli.ipynb #d14db4c4
+def _runs(args: Namespace, show: _Show) -> None:
+    ranking = cardfast.list_runs(args.folder)
+    show([standing.as_json() for standing in ranking], ranking)
+
+
+# %% ../nbs/cli.ipynb #4fb0f904
+def _relocate(args: Namespace, show: _Show) -> None:
+    run = cardfast.relocate(args.run, args.data)
+    show({"run": str(run.path), "source": run.source}, printable(f"{run.path} now reads its data from {run.source}"))
+
+
 # %% ../nbs/cli.ipynb #56f23f18
 def _serve(args: Namespace, show: _Show) -> None:
     cardfast.serve(args.subject, args.host, args.port, model=args.model)
 
 
-# %% ../nbs/cli.ipynb #b9902669
+# %% ../nbs/cli.ipynb #86a83536
 _COMMANDS = {
     "train": _train,
     "resume": _resume,
@@ -154,11 +167,13 @@ _COMMANDS = {
     "predict": _predict,
     "report": _report,
     "audit": _audit,
+    "runs": _runs,
+    "relocate": _relocate,
     "serve": _serve,
 }
 
 
-# %% ../nbs/cli.ipynb #81a5503a
+# %% ../nbs/cli.ipynb #d77036e5
 def _inputs(args: Namespace) -> list[Path]:
     """The files and folders of all the data that a command reads, or that its runs were trained on."""
     from cardfast.data.sources.scan import scan
@@ -168,8 +183,10 @@ def _inputs(args: Namespace) -> list[Path]:
     runs = [open_run(path, finished=False) for path in paths if path and Path(path).is_dir()]
     inputs = [location for run in runs for location in run.table.locations]
     if getattr(args, "data", None):
-        recipe = runs[0].recipe if args.command == "eval" else getattr(args, "recipe", None)
-        inputs += scan(args.data, choose(recipe, **_settings(args, READING)).settings).locations
+        settings = choose(getattr(args, "recipe", None), **_settings(args, READING)).settings
+        inputs += scan(
+            args.data, for_other_data(runs[0].recipe, settings) if args.command == "eval" else settings
+        ).locations
     return inputs
 
 

@@ -27,6 +27,10 @@ def picture(kind=0, seed=0, size=(24, 24)):
     return image.resize(size)
 
 
+def scene(seed, size=96):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 255, (9, 9, 3), np.uint8)).resize((size, size), 3)
+
+
 def encoded(image, format="PNG", **options):
     content = io.BytesIO()
     image.save(content, format, **options)

@@ -64,8 +64,11 @@ def test_every_public_name_is_callable_and_no_module():
 
 
 def test_the_keywords_are_the_settings():
+    def simplest(kind):
+        return str if str in get_args(kind) else tuple if get_args(kind) else kind
+
     kinds = {setting.name: type(setting.default) for setting in fields(cardfast.Recipe) if setting.name != "model"}
-    declared = {name: tuple if get_args(kind) else kind for name, kind in Keywords.__annotations__.items()}
+    declared = {name: simplest(kind) for name, kind in Keywords.__annotations__.items()}
     assert declared == kinds
 
 

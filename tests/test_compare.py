@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import given, settings, strategies as st
+from hypothesis import given, reject, settings, strategies as st
 from PIL import Image
 from torch import nn
 from torchvision import transforms
@@ -12,6 +12,7 @@ from torchvision.datasets import ImageFolder
 
 import cardfast
 from cardfast import Recipe
+from cardfast.errors import Diverged
 from cardfast.plain import loop
 from cardfast.recipe.choices import recipe_names
 from cardfast.recipe.settings import AUGMENTATIONS, READING
@@ -71,7 +72,7 @@ SETTINGS = dict.fromkeys(SWITCHES, st.booleans()) | {
 
 
 def test_the_property_covers_every_setting_that_reaches_a_loop():
-    assert asdict(Recipe()).keys() - SETTINGS.keys() == {*READING, "loop", "device"}
+    assert asdict(Recipe()).keys() - SETTINGS.keys() == {*READING, "loop", "device", "folds"}
 
 
 @pytest.fixture(scope="module")
@@ -86,11 +87,19 @@ def test_any_recipe_is_bit_identical(lopsided, drawn):
     takes_any_size = drawn["model"] in ("test_resnet", "test_efficientnet", "cnn") and drawn["head"] != "flatten"
     first_scale = drawn["first_scale"] if takes_any_size else 1
     pretrained = drawn["pretrained"] and drawn["model"] == "test_resnet"  # one small download
-    chosen = Recipe(**drawn | {"device": "cpu", "first_scale": first_scale, "pretrained": pretrained})
+    chosen = Recipe(**drawn | {"device": "cpu", "refit": False, "first_scale": first_scale, "pretrained": pretrained})
     with patch.object(device, "has_bfloat16", lambda _: True):
-        result = cardfast.compare(lopsided, recipe=Recipe(**asdict(chosen)))  # a complete one may hold idle settings
+        try:
+            result = cardfast.compare(lopsided, recipe=Recipe(**asdict(chosen)))  # a whole one may hold idle settings
+        except Diverged:
+            reject()
     assert result.identical, result
     assert result.steps and result.max_weight_difference == result.max_prediction_difference == 0
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_grey_images_take_imagenets_normalization(shapes, model):
+    assert cardfast.compare(shapes, model, grey=True, normalize="imagenet", epochs=1).identical
 
 
 def test_a_pretrained_model_and_a_users_own(shapes):

@@ -11,15 +11,11 @@ from PIL import Image, ImageDraw
 import cardfast
 from cardfast.data import twins
 from cardfast.data.likeness import is_one_picture
-from cardfast.models.calibration import calibrate
+from cardfast.models.calibration import calibrate, with_prototypes
 from cardfast.task import Task
-from pictures import make_folder, put, read
+from pictures import make_folder, put, read, scene
 
 QUICK = {"epochs": 2, "report": False}
-
-
-def scene(seed, size=96):
-    return Image.fromarray(np.random.default_rng(seed).integers(0, 255, (9, 9, 3), np.uint8)).resize((size, size), 3)
 
 
 def film(root, clips, frames):
@@ -84,7 +80,8 @@ def test_what_an_ancestor_saw_counts(tmp_path):
     child = grandparent = cardfast.train(old, "mlp", **QUICK)
     for _ in range(2):
         child = cardfast.train(new, start=child, **QUICK)
-    assert cardfast.evaluate(child, data=old / "test").leaked.all()
+    exposure = cardfast.evaluate(child, data=old / "test").exposure
+    assert (exposure.trained | exposure.validated).all() and exposure.trained.any()
     trained_on = grandparent.counts["train"]
     shutil.rmtree(grandparent.path)
     result = cardfast.evaluate(child, data=old / "train")
@@ -124,10 +121,18 @@ def outputs(rng, count, classes, signal, spread=None):
     return features[:, :classes], features, labels
 
 
+def calibrated(valid, train):
+    (logits, features, labels), (_, train_features, train_labels) = valid, train
+    fresh = with_prototypes(Task(), train_features, train_labels)
+    return calibrate(
+        fresh, logits, fresh.familiarity(features), labels, fresh.familiarity(train_features), train_labels
+    )
+
+
 @pytest.mark.parametrize(("classes", "signal"), [(2, 1.5), (2, 2.5), (4, 2), (50, 3.5), (2, 0)])
 def test_sure_answers_are_right(classes, signal):
     rng = np.random.default_rng(0)
-    fitted = calibrate(Task(), *(valid := outputs(rng, 1000, classes, signal)), *outputs(rng, 500, classes, signal)[1:])
+    fitted = calibrated(valid := outputs(rng, 1000, classes, signal), outputs(rng, 500, classes, signal))
     for (logits, features, labels), least in ((valid, 0.95), (outputs(rng, 4000, classes, signal), 0.92)):
         sure = fitted(logits, features)[1].numpy()
         assert sure.any() == bool(signal) and (logits.numpy().argmax(1) == labels)[sure].sum() >= least * sure.sum()
@@ -136,7 +141,7 @@ def test_sure_answers_are_right(classes, signal):
 
 def test_a_varied_class_is_not_mostly_unsure():
     rng, spread = np.random.default_rng(0), [2.5] + [0.5] * 59
-    fitted = calibrate(Task(), *outputs(rng, 300, 60, 20, spread), *outputs(rng, 540, 60, 20, spread)[1:])
+    fitted = calibrated(outputs(rng, 300, 60, 20, spread), outputs(rng, 540, 60, 20, spread))
     logits, features, labels = outputs(rng, 6000, 60, 20, spread)
     assert fitted(logits, features)[1].numpy()[labels == 0].mean() > 0.9
 

@@ -141,30 +141,27 @@ def test_the_split_ignores_names_and_follows_the_seed(tmp_path):
 
 
 def test_the_split_is_the_same_everywhere():
-    assert np.flatnonzero(hold_out(table_of(np.zeros(20, int), np.arange(20)), 0.2, seed=0)).tolist() == [
-        3,
-        10,
-        11,
-        18,
-    ]
+    held = hold_out(table_of(np.zeros(20, int), np.arange(20)), np.arange(20), 0.2, seed=0)
+    assert np.flatnonzero(held).tolist() == [3, 10, 11, 18]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1, max_size=60), st.integers(0, 9))
 def test_a_split_keeps_copies_together_and_every_class_in_train(rows, seed):
     labels, looks = np.array(rows).T
-    held = hold_out(table_of(labels, looks), 0.3, seed)
+    held = hold_out(table_of(labels, looks), looks, 0.3, seed)
     assert not set(looks[held]) & set(looks[~held]) and set(labels[~held]) == set(labels)
-    assert (hold_out(table_of(labels[::-1], looks[::-1]), 0.3, seed) == held[::-1]).all()
+    assert (hold_out(table_of(labels[::-1], looks[::-1]), looks[::-1], 0.3, seed) == held[::-1]).all()
 
 
 @given(st.sets(st.lists(st.sampled_from(["a", "b", "train", "test", "val"]), max_size=4).map(tuple), min_size=1))
 def test_every_image_is_labelled_or_named(folders):
     names = sorted("/".join([*parts, "1.png"]) for parts in folders)
     try:
-        entries, skipped = from_folders(names, tree.Contents({n: tree.Stamp(i, 0) for i, n in enumerate(names)}))
+        reading = from_folders("data", names, tree.Contents({n: tree.Stamp(i, 0) for i, n in enumerate(names)}))
     except CardfastError as error:
-        assert "split or a class" in str(error)
+        assert "split or a class" in str(error) or "--label-depth" in str(error)
         return
+    entries, skipped = reading.rows, reading.skipped
     for name in names:
         named = any(name == skip.path or name.startswith(skip.path + "/") for skip in skipped)
         assert [entry.path for entry in entries].count(name) + named == 1

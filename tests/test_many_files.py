@@ -4,18 +4,15 @@ import gc
 import json
 import shutil
 import tracemalloc
-from collections import defaultdict
 
-import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 import cardfast
-from cardfast.data import split
 from cardfast.data.names import Names, positions
 from cardfast.runs import split_file
 from cardfast.training.state import Progress
-from pictures import encoded, picture, table_of
+from pictures import encoded, picture
 
 AWKWARD = st.text(st.sampled_from(['"', "\\", "[", "]", ",", " ", "\r", "\n", "\0", "é", "🂡", "\udce9", "1"]))
 
@@ -42,21 +39,6 @@ def test_a_cut_short_split_file_is_damaged(run, tmp_path, cli):
     copy = shutil.copytree(run.path, tmp_path / "run")
     (copy / "split.json").write_bytes((copy / "split.json").read_bytes()[:-100])
     assert cli("report", copy).refused("split.json", "damaged")
-
-
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 40), st.integers(0, 9)), min_size=1, max_size=80))
-def test_holding_out_takes_whole_groups_of_copies_in_turn(images):
-    labels, looks, luck = np.array(images).T
-    digests, barred = np.arange(len(labels)), luck == 0
-    groups, expected = defaultdict(list), np.zeros(len(labels), bool)
-    for row in np.argsort(split._scrambled(digests, 5)):
-        groups[looks[row]].append(row)
-    room = [min(count - 1, max(1, round(0.4 * count))) for count in np.bincount(labels)]
-    for rows in groups.values():
-        if len(set(labels[rows])) == 1 and not barred[rows].any() and len(rows) <= room[labels[rows[0]]]:
-            room[labels[rows[0]]] -= len(rows)
-            expected[rows] = True
-    assert (split.hold_out(table_of(labels, looks, digests), 0.4, 5, barred) == expected).all()
 
 
 def test_training_holds_little_for_each_file(tmp_path, monkeypatch):

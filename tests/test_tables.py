@@ -103,7 +103,7 @@ def test_split_folders_count_where_the_table_is_silent(shapes, tmp_path):
     ("text", "encoding", "cause"),
     [
         (CLEAN.replace("label", "label,class"), "utf-8", "--label-column"),
-        (CLEAN.replace("file,label", "bild,art"), "utf-8", "--file-column"),
+        (CLEAN.replace("file,label", "bild,art").replace(".png", ""), "utf-8", "--file-column"),
         (CLEAN.replace(",a", ",café"), "cp1252", "UTF-8"),
         (CLEAN.replace("0004.png,a", '0004.png,"a'), "utf-8", "quotes"),
         (CLEAN.replace("0004.png,a", "0004.png,a,b"), "utf-8", "quotes"),

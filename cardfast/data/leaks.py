@@ -3,13 +3,14 @@
 # %% auto #0
 __all__ = ["is_copy", "has_conflicting_copy", "Exposure", "find_exposure"]
 
-# %% ../../nbs/data/leaks.ipynb #7e8117f5
+# %% ../../nbs/data/leaks.ipynb #61d8b78e
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .names import positions
+from .sources.class_folders import SUBFOLDERS
 from .table import ImageTable
 from .twins import closest_twins
 
@@ -30,9 +31,9 @@ def has_conflicting_copy(table: ImageTable) -> np.ndarray:
     return positions(table.pixel_hash, disputed) >= 0
 
 
-# %% ../../nbs/data/leaks.ipynb #2510a3ef
+# %% ../../nbs/data/leaks.ipynb #18b2c9ee
 class Exposure(NamedTuple):
-    """For each of some images, whether a model was trained or validated on it, or on a near twin."""
+    """For each of some images, whether a model was trained or validated on it, a near twin or its group."""
 
     trained: np.ndarray
     validated: np.ndarray
@@ -53,12 +54,19 @@ class Exposure(NamedTuple):
         return self.trained if self.validated_on else self.trained | self.validated
 
 
-# %% ../../nbs/data/leaks.ipynb #a3dd66fa
+# %% ../../nbs/data/leaks.ipynb #eaff4718
+def _shares_a_group(table: ImageTable, others: ImageTable) -> np.ndarray:
+    if not len(table.group) or (table.groups_from == SUBFOLDERS and table.source != others.source):
+        return np.zeros(len(table), bool)
+    return (table.group != 0) & np.isin(table.group, others.group)
+
+
+# %% ../../nbs/data/leaks.ipynb #ac2b2eb3
 def _is_seen(table: ImageTable, shown: Sequence[ImageTable], split: str, settled: np.ndarray) -> np.ndarray:
     parts = [whole[whole.split == split] for whole in shown]
     seen = np.zeros(len(table), bool)
     for part in parts:
-        seen |= is_copy(table, part)
+        seen |= is_copy(table, part) | _shares_a_group(table, part)
     for part in parts:
         if table.portable and part.portable:
             rows = np.flatnonzero(~seen & ~settled)

@@ -3,13 +3,14 @@
 # %% auto #0
 __all__ = ["SIDE", "leeway", "is_one_picture"]
 
-# %% ../../nbs/data/likeness.ipynb #8e96214b
+# %% ../../nbs/data/likeness.ipynb #f77f6d08
 import numpy as np
 from PIL import Image
 
 SIDE = 64  # at which pictures are compared; twice that where their labels differ
 _WORST_PATCH = 0.4  # in deviations of the picture's grey levels
 _WORST_TINT = 25  # in levels
+_SETTLED = 0.15  # pixels; a smaller step ends the alignment
 
 
 # %% ../../nbs/data/likeness.ipynb #85c3cc6e
@@ -32,24 +33,27 @@ def _tints(picture: Image.Image) -> np.ndarray:
     return cells - cells.mean(2, keepdims=True)
 
 
-# %% ../../nbs/data/likeness.ipynb #59ce56ae
+# %% ../../nbs/data/likeness.ipynb #1eab875b
 def _aligned(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inner part of `first`, and how `second` differs from it once laid over it."""
     inner = (slice(len(first) // 16, -len(first) // 16),) * 2  # a crop moves the edges out of sight
-    y, x = np.mgrid[: len(first), : len(first)][:, *inner] + 0.5
+    x = np.arange(len(first))[inner[0]] + 0.5
+    y = x[:, None]
     down, across = (slope[inner] for slope in np.gradient(first))
     # What a stretch, a shift, more contrast or more light would each do to the first picture.
-    effects = np.stack([across * x, across, down * y, down, first[inner], np.ones_like(x)]).reshape(6, -1)
-    explain = np.linalg.pinv(effects @ effects.T) @ effects
+    effects = np.stack([across * x, across, down * y, down, first[inner], np.ones_like(down)]).reshape(6, -1)
+    explain = np.linalg.inv(effects @ effects.T + 1e-6 * np.eye(6)) @ effects
     moving, warp = Image.fromarray(second), np.array([1.0, 0, 1, 0])
     for _ in range(5):
         affine = (warp[0], 0, warp[1], 0, warp[2], warp[3])
-        laid = np.asarray(moving.transform(moving.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR))[
-            inner
-        ]
+        moved = moving.transform(moving.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
+        laid = np.asarray(moved)[inner]
         amounts = explain @ laid.ravel()
         contrast = max(amounts[4], 0.1)
-        warp -= amounts[:4] / contrast
+        step = amounts[:4] / contrast
+        if np.abs(step[::2, None] * x[[0, -1]] + step[1::2, None]).max() < _SETTLED:
+            break
+        warp -= step
     return first[inner], (laid - (amounts[4:] @ effects[4:]).reshape(laid.shape)) / contrast
 
 

@@ -7,11 +7,11 @@ __all__ = [
     "read_images",
     "check_readable",
     "check_data_settings",
-    "note_skipped",
+    "skipped_lines",
     "describe",
 ]
 
-# %% ../../nbs/data/reading.ipynb #3fcc2e76
+# %% ../../nbs/data/reading.ipynb #fbc2fcdf
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,10 +24,12 @@ from ..errors import CardfastError, first_few, note
 from ..recipe.choices import Choices
 from ..recipe.defaults import Statistics, resolve
 from ..recipe.idle import refuse_idle
-from ..recipe.settings import COLUMNS, READING, Settings
+from ..recipe.settings import COLUMNS, LABELLING, READING, Settings
 from .decoding.cache import PixelCache, decode
 from .decoding.pixels import Preprocessing, has_colour, read_picture
 from .leaks import has_conflicting_copy, is_copy
+from .sources.naming import is_table
+from .sources.scan import EXCLUDED, GROUP_PATTERN
 from .sources.tree import Skipped
 from .table import ImageTable
 
@@ -83,7 +85,7 @@ def check_readable(scanned: ImageTable, decoded: ImageTable) -> None:
         )
 
 
-# %% ../../nbs/data/reading.ipynb #22ca6173
+# %% ../../nbs/data/reading.ipynb #1f451510
 def check_data_settings(chosen: Settings, table: ImageTable) -> None:
     """Refuse what does not apply to the data of a table that is not yet split."""
     if table.tree is None:
@@ -91,29 +93,35 @@ def check_data_settings(chosen: Settings, table: ImageTable) -> None:
         refuse_idle(chosen, names, "a Dataset reads and prepares its own images")
     elif not table.tree.zipped:
         refuse_idle(chosen, ["name_encoding"], f"{table.source} is not an archive")
-    if not table.label_file:
+    if is_table(table.source):
+        refuse_idle(chosen, LABELLING, f"{table.source} is itself the label table")
+    if not table.label_files:
         refuse_idle(chosen, COLUMNS, f"{table.source} has no label table")
+    if table.groups_from != GROUP_PATTERN:
+        refuse_idle(chosen, ["group_pattern"], "it fits none of the paths")
+    if chosen.get("exclude") and not any(skip.reason == EXCLUDED for skip in table.skipped):
+        refuse_idle(chosen, ["exclude"], "it fits none of the paths")
 
 
-# %% ../../nbs/data/reading.ipynb #cbfdd756
-def note_skipped(skipped: Sequence[Skipped]) -> None:
-    """Say what was left out, a line for each reason."""
+# %% ../../nbs/data/reading.ipynb #a2f1f2ea
+def skipped_lines(skipped: Sequence[Skipped]) -> list[str]:
+    """What was left out, a line for each reason."""
     by_reason = defaultdict(list)
     for path, reason in skipped:
         by_reason[reason].append(path)
-    for reason, paths in list(by_reason.items())[:20]:
-        note(f"Left out {len(paths):,} ({reason}): {first_few(paths)}")
-    if len(by_reason) > 20:
-        note(f"Left out {len(skipped):,} in all; --json lists them.")
+    lines = [f"Left out {len(paths):,} ({reason}): {first_few(paths)}" for reason, paths in by_reason.items()]
+    return lines if len(lines) <= 20 else [*lines[:20], f"Left out {len(skipped):,} in all; --json lists them."]
 
 
-# %% ../../nbs/data/reading.ipynb #89c49d7d
+# %% ../../nbs/data/reading.ipynb #4c10155d
 def describe(table: ImageTable) -> None:
     """Say what will be trained on, and what is wrong with it."""
     note(f"{table.source}: {table!r}")
-    note_skipped(table.skipped)
+    for line in table.reading + skipped_lines(table.skipped):
+        note(line)
     is_train = table.split == "train"
-    leaks = is_copy(table[~is_train], table[is_train]).sum()
+    held_out = table[~is_train]
+    leaks = is_copy(held_out[~np.isin(held_out.store_row, table.store_row[is_train])], table[is_train]).sum()
     conflicts = len(np.unique(table.pixel_hash[has_conflicting_copy(table)]))
     if leaks or conflicts:
         note(

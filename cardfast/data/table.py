@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Row", "PixelStore", "ImageTable"]
 
-# %% ../../nbs/data/table.ipynb #6319398d
+# %% ../../nbs/data/table.ipynb #1b75db0c
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import CardfastError, first_few
 from ..recipe.defaults import Statistics
 from .decoding.pixels import Preprocessing
-from .names import Names
+from .names import Names, hash64
 from .sources.locations import dataset_locations
 from .sources.naming import SPLITS, class_matcher
 from .sources.tree import Skipped, Tree
@@ -23,13 +23,14 @@ from .sources.tree import Skipped, Tree
 _EMPTY = np.zeros(0, np.int64)
 
 
-# %% ../../nbs/data/table.ipynb #bb475936
+# %% ../../nbs/data/table.ipynb #0d953c3a
 class Row(NamedTuple):
-    """One labelled image. `split` is empty where the data does not say."""
+    """One labelled image. `split` and `group` are empty where the data does not say."""
 
     path: str
     label: str
-    split: str
+    split: str = ""
+    group: str = ""
 
 
 # %% ../../nbs/data/table.ipynb #85e6051d
@@ -44,12 +45,17 @@ class PixelStore(Protocol):
         ...
 
 
+# %% ../../nbs/data/table.ipynb #14d61f65
+def _group_hash(row: Row) -> int:
+    return hash64(row.group.encode(errors="backslashreplace")) if row.group else 0
+
+
 # %% ../../nbs/data/table.ipynb #78f1c372
 def _column() -> Any:
     return field(default_factory=lambda: _EMPTY, metadata={"column": True})
 
 
-# %% ../../nbs/data/table.ipynb #3809cc74
+# %% ../../nbs/data/table.ipynb #d7b29737
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageTable:
     """Labelled images, a row for each."""
@@ -60,6 +66,7 @@ class ImageTable:
     path: Names = _column()
     label: np.ndarray = _column()  # an index into `classes`
     split: np.ndarray = _column()  # train, valid or test
+    group: np.ndarray = _column()  # a hash of the group's name, or 0; empty if the data names no groups
 
     # Known once the files are listed:
     stamp: np.ndarray = _column()  # changes when the file does
@@ -72,11 +79,18 @@ class ImageTable:
     height: np.ndarray = _column()
     store_row: np.ndarray = _column()
 
+    # Known once they are split for cross-validation:
+    fold: np.ndarray = _column()  # in which the image is validated on, or -1
+
     tree: Tree | None = None  # that holds the files
     store: PixelStore | None = None
     statistics: Statistics = Statistics(count=0, side=0, grey=False)
     skipped: list[Skipped] = field(default_factory=list)
-    label_file: str = ""  # the label table, unless folders gave the labels
+    reading: list[str] = field(default_factory=list)  # how the data was understood, in lines for the user
+    caveats: list[str] = field(default_factory=list)  # those of them that belong beside a score too
+    label_files: list[str] = field(default_factory=list)  # the tables that were used
+    groups_from: str = ""
+    labelled_in_python: bool = False  # so that scanning `source` again would not give these labels
     has_splits: bool = True  # false if the data named none, and so all of it is `train`
 
     @classmethod
@@ -90,6 +104,7 @@ class ImageTable:
             path=Names.of(row.path for row in rows),
             label=np.fromiter((index[row.label] for row in rows), np.int64),
             split=np.fromiter((row.split or "train" for row in rows), "U5"),
+            group=np.fromiter(map(_group_hash, rows), np.uint64) if any(row.group for row in rows) else _EMPTY,
             has_splits=any(row.split for row in rows),
         )
 

@@ -26,7 +26,7 @@ TOLERANCE = 1e-3  # of any probability
 MOST_FILES = 1000
 
 
-# %% ../../nbs/exporting/check.ipynb #7695e609
+# %% ../../nbs/exporting/check.ipynb #6c581df5
 class CheckFiles:
     """The files that an export is checked on."""
 
@@ -44,7 +44,9 @@ class CheckFiles:
             note(f"Checking on drawn images. {error}")
             return
         self.table = table
-        self.description = "held-out image files"
+        self.description = (
+            "image files, with some that it was refitted on" if trained.recipe.refit else "held-out image files"
+        )
 
     def __iter__(self) -> Iterator[bytes]:
         if self.table is not None:

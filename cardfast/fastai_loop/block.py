@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["block_of", "datablock", "dataloaders"]
 
-# %% ../../nbs/fastai_loop/block.ipynb #eaa3206a
+# %% ../../nbs/fastai_loop/block.ipynb #1bb539dc
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,9 +19,10 @@ from ..data.sources.scan import locate
 from ..data.table import ImageTable
 from ..errors import CardfastError
 from ..recipe.choices import RecipeLike, choose
+from ..recipe.idle import refuse_idle
 from ..recipe.keywords import Keywords
 from ..training.device import with_device
-from ..training.prepare import Data, find_images, prepare
+from ..training.prepare import Data, Labels, find_images, prepare
 from ..training.seeding import RandomState
 from .loader import CachedDL
 from .transforms import BlockData, Item, LabelOf, ReadImage, ToFloats, items_of
@@ -88,10 +89,11 @@ def block_of(data: BlockData, item_tfms: Any = None, batch_tfms: Any = None) -> 
     )
 
 
-# %% ../../nbs/fastai_loop/block.ipynb #2f604d72
+# %% ../../nbs/fastai_loop/block.ipynb #f261018b
 def datablock(
     data: Data,
     *,
+    labels: Labels = None,
     model: str | None = None,
     recipe: RecipeLike = None,
     classes: Sequence[str] = (),
@@ -101,16 +103,18 @@ def datablock(
 ) -> DataBlock:
     """The DataBlock of `data`, to change before calling its `dataloaders(data)`. `classes` fixes their order."""
     choices = choose(recipe, model=model, **settings)
-    found = find_images(data, choices, classes)
+    refuse_idle(choices.deliberate, ["folds", "refit"], "a Learner trains one model. Use cardfast.train")
+    found = find_images(data, choices, classes, labels)
     resolved, table = prepare(found, choices, classes)
     describe(table)
     return block_of(BlockData(data, choices, found, resolved, table), item_tfms, batch_tfms)
 
 
-# %% ../../nbs/fastai_loop/block.ipynb #cf660e8c
+# %% ../../nbs/fastai_loop/block.ipynb #36b54689
 def dataloaders(
     data: Data,
     *,
+    labels: Labels = None,
     model: str | None = None,
     recipe: RecipeLike = None,
     classes: Sequence[str] = (),
@@ -121,6 +125,13 @@ def dataloaders(
     """fastai DataLoaders for a folder, an archive, a label table, a built-in name or a Dataset."""
     with RandomState():  # fastai seeds each new loader from Python's global generator
         block = datablock(
-            data, model=model, recipe=recipe, classes=classes, item_tfms=item_tfms, batch_tfms=batch_tfms, **settings
+            data,
+            labels=labels,
+            model=model,
+            recipe=recipe,
+            classes=classes,
+            item_tfms=item_tfms,
+            batch_tfms=batch_tfms,
+            **settings,
         )
         return block.dataloaders(None)

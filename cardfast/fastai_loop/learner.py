@@ -158,15 +158,16 @@ class Learner(fastai.learner.Learner):
         return TrainedModel.from_state(self.job, table_as_seen(self.dls), self.provenance)
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #c08d5f96
+# %% ../../nbs/fastai_loop/learner.ipynb #eabeac01
 def _check_choices(choices: Choices, data: BlockData) -> None:
     changed = {name: value for name, value in choices.deliberate.items() if value != getattr(data.recipe, name)}
     refuse_idle(changed, READING, "the data has been read. Give it to cardfast.dataloaders")
+    refuse_idle(choices.deliberate, ["folds", "refit"], "a Learner trains one model. Use cardfast.train")
     loop = (data.choices | choices).deliberate.get("loop")
     refuse_idle({"loop": loop == "plain"}, ["loop"], "a Learner is fastai's loop")
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #e65b6f79
+# %% ../../nbs/fastai_loop/learner.ipynb #e8e7e607
 def learner(
     dls: DataLoaders,
     model: Model = None,
@@ -194,7 +195,7 @@ def learner(
         cast(Classifier, state.model).set_normalization(mean, std)
     provenance = Provenance.of_new_model(data.table, from_module=module is not None)
     provenance.departures += [f"the DataBlock had your own {part}" for part in changes]
-    provenance.own_labels = "labels" in changes
+    provenance.own_labels |= "labels" in changes
     loss = Loss(state.recipe, data.table.subset("train").class_counts())
     model_dir = str(model_dir or outside(data.table.locations, "models"))
     return Learner(

@@ -59,7 +59,7 @@ def _network(recipe: Recipe, shape: Sequence[int], outputs: int, download: bool)
     return network, early_stages(network, recipe.fixed_stride) if recipe.pretrained else []
 
 
-# %% ../../nbs/models/building.ipynb #3e826005
+# %% ../../nbs/models/building.ipynb #b0576721
 def build_classifier(
     recipe: Recipe, shape: Sequence[int], classes: int, module: nn.Module | None = None, download: bool = False
 ) -> Classifier:
@@ -72,7 +72,10 @@ def build_classifier(
     outputs = task_for(recipe.loss).network_outputs(classes)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
-        network, fixed_stages = _network(recipe, shape, outputs, download) if module is None else (module.cpu(), [])
+        normalized = channels, height, width
+        network, fixed_stages = (
+            _network(recipe, normalized, outputs, download) if module is None else (module.cpu(), [])
+        )
         model = Classifier(network, channels, recipe, fixed_stages).place("cpu")
         model.head_name = try_out(model, shape, classes, "Set --size or --no-grey.")
     return model

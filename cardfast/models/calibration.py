@@ -8,6 +8,7 @@ __all__ = [
     "Calibration",
     "fit_temperature",
     "fit_least_confidence",
+    "with_prototypes",
     "calibrate",
     "CalibratedClassifier",
 ]
@@ -112,35 +113,41 @@ def _fit_least_familiarity(
     return least
 
 
-# %% ../../nbs/models/calibration.ipynb #6e47b842
-def calibrate(
-    task: Task, logits: Tensor, features: Tensor, labels: np.ndarray, train_features: Tensor, train_labels: np.ndarray
-) -> Calibration:
-    """Fit on the validation split's outputs, with prototypes from some training images."""
-    classes = logits.shape[1]
-    trust = min(1, len(labels) / ENOUGH_IMAGES)
+# %% ../../nbs/models/calibration.ipynb #cd8eb24b
+def with_prototypes(task: Task, train_features: Tensor, train_labels: np.ndarray) -> Calibration:
+    """A calibration that can measure familiarity, from the features of some training images, but is not yet fitted."""
     means = torch.stack([train_features[train_labels == label].mean(0) for label in np.unique(train_labels)])
     centre = means.mean(0)
-    fitted = Calibration(
-        task,
-        temperature=fit_temperature(logits.numpy(), labels, task) ** trust,
-        centre=centre.numpy(),
-        prototypes=F.normalize(means - centre).numpy(),
-        least_familiarity=np.zeros(classes),
-        least_confidence=0,
+    prototypes = F.normalize(means - centre).numpy()
+    return Calibration(
+        task, temperature=1, centre=centre.numpy(), prototypes=prototypes, least_familiarity=-1, least_confidence=0
     )
 
-    familiarity = fitted.familiarity(features)
-    of_both = torch.cat([familiarity, fitted.familiarity(train_features)]).numpy()
+
+# %% ../../nbs/models/calibration.ipynb #68281195
+def calibrate(
+    calibration: Calibration,
+    logits: Tensor,
+    familiarity: Tensor,
+    labels: np.ndarray,
+    train_familiarity: Tensor,
+    train_labels: np.ndarray,
+) -> Calibration:
+    """Fit the temperature and both bars, to the outputs for held-out images and the familiarity of training ones."""
+    task, classes = calibration.task, logits.shape[1]
+    trust = min(1, len(labels) / ENOUGH_IMAGES)
+    calibration.temperature.fill_(fit_temperature(logits.numpy(), labels, task) ** trust)
+
+    of_both = torch.cat([familiarity, train_familiarity]).numpy()
     both_labels = np.concatenate([labels, train_labels])
     least = _fit_least_familiarity(familiarity.numpy(), of_both, both_labels, classes, trust)
-    fitted.least_familiarity = torch.from_numpy(least)
+    calibration.least_familiarity = torch.from_numpy(least)
 
-    familiar = fitted.is_familiar(logits, familiarity).numpy()
-    confidence = task.confidence(fitted.probabilities(logits)).numpy()
+    familiar = calibration.is_familiar(logits, familiarity).numpy()
+    confidence = task.confidence(calibration.probabilities(logits)).numpy()
     right = task.is_right(logits.numpy(), labels)
-    fitted.least_confidence.fill_(fit_least_confidence(confidence[familiar], right[familiar], classes))
-    return fitted
+    calibration.least_confidence.fill_(fit_least_confidence(confidence[familiar], right[familiar], classes))
+    return calibration
 
 
 # %% ../../nbs/models/calibration.ipynb #45497750

@@ -41,7 +41,7 @@ def _check_model(chosen: Settings, recipe: Recipe) -> None:
         refuse_idle(chosen, ["zero_head"], "a ReLU at zero would pass no gradient")
 
 
-# %% ../../nbs/recipe/idle.ipynb #ce96a63f
+# %% ../../nbs/recipe/idle.ipynb #5376e238
 def check_training_settings(chosen: Settings, recipe: Recipe) -> None:
     """Refuse what the recipe's model, optimizer or schedule never reads."""
     _check_model(chosen, recipe)
@@ -54,6 +54,8 @@ def check_training_settings(chosen: Settings, recipe: Recipe) -> None:
         refuse_idle(chosen, ["div", "div_final", "moms"], reason)
     if recipe.schedule == "constant":
         refuse_idle(chosen, ["warmup"], "the schedule is constant. Set schedule to linear or one_cycle")
+    if recipe.refit:
+        refuse_idle({"patience": recipe.patience}, ["patience"], "refit leaves no images by which to stop early")
     if recipe.patience:
         refuse_idle(chosen, ["first_scale"], "a run with patience may stop early, so it trains at full size throughout")
 

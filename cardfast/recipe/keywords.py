@@ -3,21 +3,28 @@
 # %% auto #0
 __all__ = ["ReadingKeywords", "Keywords"]
 
-# %% ../../nbs/recipe/keywords.ipynb #8f2fce84
+# %% ../../nbs/recipe/keywords.ipynb #ab9a910b
+import os
 from typing import TypedDict
 
 
-# %% ../../nbs/recipe/keywords.ipynb #15137822
+# %% ../../nbs/recipe/keywords.ipynb #21b4a566
 class ReadingKeywords(TypedDict, total=False):
     """The settings that decide which files are found."""
 
-    file_column: str
-    label_column: str
-    split_column: str
+    label_depth: int | str
+    label_pattern: str
+    label_file: str | os.PathLike[str]
+    file_column: int | str
+    label_column: int | str
+    split_column: int | str
+    group_column: int | str
+    group_pattern: str
+    exclude: str
     name_encoding: str
 
 
-# %% ../../nbs/recipe/keywords.ipynb #11aee210
+# %% ../../nbs/recipe/keywords.ipynb #89cb785a
 class Keywords(ReadingKeywords, total=False):
     """Every setting but `model`, which each function names itself. A test holds this equal to `Recipe`."""
 
@@ -30,6 +37,8 @@ class Keywords(ReadingKeywords, total=False):
     device: str
     valid_share: float
     validate_on_test: bool
+    folds: int
+    refit: bool
     grey: bool
     background: int
     bits: int

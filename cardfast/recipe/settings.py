@@ -4,6 +4,7 @@
 __all__ = [
     "Settings",
     "COLUMNS",
+    "LABELLING",
     "READING",
     "CUSTOM",
     "AUGMENTATIONS",
@@ -13,10 +14,12 @@ __all__ = [
     "model_kind",
 ]
 
-# %% ../../nbs/recipe/settings.ipynb #8fe2997e
+# %% ../../nbs/recipe/settings.ipynb #cb2af2b2
 import codecs
 import difflib
 import math
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import Field, InitVar, dataclass, field, fields
 from functools import partial
@@ -28,8 +31,9 @@ from ..errors import CardfastError
 
 Settings = dict[str, Any]
 
-COLUMNS = ("file_column", "label_column", "split_column")
-READING = (*COLUMNS, "name_encoding")  # the settings that decide which files are found
+COLUMNS = ("file_column", "label_column", "split_column", "group_column")
+LABELLING = ("label_file", "label_pattern", "label_depth")  # each chooses where the labels come from
+READING = (*LABELLING, *COLUMNS, "group_pattern", "exclude", "name_encoding")  # all that decides what is found
 CUSTOM = "custom"  # the `model` of a run that was given an nn.Module
 
 # %% ../../nbs/recipe/settings.ipynb #86e57997
@@ -67,7 +71,7 @@ _schedule = partial(_setting, "the schedule")
 _running = partial(_setting, "how it runs")
 
 
-# %% ../../nbs/recipe/settings.ipynb #6fd03717
+# %% ../../nbs/recipe/settings.ipynb #4cda0e93
 @dataclass(frozen=True)
 class Recipe:
     """Every setting of a run."""
@@ -83,9 +87,17 @@ class Recipe:
 
     valid_share: float = _data(0.2, "share held out where there is no validation split", low=0.001, high=0.9)
     validate_on_test: bool = _data(False, "validate on the test split, which makes its score optimistic")
-    file_column: str = _data("", "the column of a label table that names the files")
+    folds: int = _data(0, "cross-validate: train this many times, each validated on another part", high=100)
+    refit: bool = _data(False, "after validating, train the final model on everything but test")
+    label_depth: str = _data("", "which folder is the class: 1 for the top ones, 2, ... or leaf")
+    label_pattern: str = _data("", "a regular expression whose first capture in an image's path is its label")
+    label_file: str = _data("", "the label table for a folder or archive, inside it or elsewhere")
+    file_column: str = _data("", "the column of a label table that names the files: a heading, or a number from 1")
     label_column: str = _data("", "the column of a label table that names the classes")
     split_column: str = _data("", "the column of a label table that names the splits")
+    group_column: str = _data("", "the column that names groups, such as patients, to keep on one side; or none")
+    group_pattern: str = _data("", "a regular expression whose first capture in an image's path is its group")
+    exclude: str = _data("", "files or folders to leave out, as globs with commas between them")
     name_encoding: str = _data("", "of the names in an archive, if not UTF-8: cp437, cp1251, gbk, cp932")
 
     grey: bool = _pixels(False, "read images as one channel")
@@ -193,7 +205,17 @@ def _checked_number(setting: Field[Any], value: Any, whole: bool) -> Any:
     return int(value) if whole else float(value)
 
 
-# %% ../../nbs/recipe/settings.ipynb #8243d434
+# %% ../../nbs/recipe/settings.ipynb #b66e22e6
+def _check_pattern(name: str, pattern: str) -> None:
+    try:
+        captures = re.compile(pattern).groups
+    except re.error as error:
+        raise CardfastError(f"{name} {pattern!r} is not a regular expression: {error}.") from None
+    if not captures:
+        raise CardfastError(f"{name} {pattern!r} captures nothing. Put the part that you mean in parentheses.")
+
+
+# %% ../../nbs/recipe/settings.ipynb #f4bb0631
 def _checked_text(setting: Field[Any], value: str) -> str:
     word = as_identifier(value)
     if choices := setting.metadata["choices"]:
@@ -202,6 +224,12 @@ def _checked_text(setting: Field[Any], value: str) -> str:
         return word
     if setting.name == "model" and word in ("auto", "mlp", "cnn"):
         return word
+    if setting.name == "label_depth":
+        if not re.fullmatch("|leaf|[1-9][0-9]?", word):
+            raise CardfastError(f"label_depth must be a number from 1, or leaf, not {value!r}.")
+        return word
+    if setting.name.endswith("_pattern") and value:
+        _check_pattern(setting.name, value)
     if setting.name == "name_encoding" and value:
         try:
             return codecs.lookup(value).name
@@ -210,14 +238,21 @@ def _checked_text(setting: Field[Any], value: str) -> str:
     return value
 
 
-# %% ../../nbs/recipe/settings.ipynb #1142151c
+# %% ../../nbs/recipe/settings.ipynb #f07ca3e1
 def _checked(setting: Field[Any], value: Any) -> Any:
     kind: type = type(setting.default)
     if kind is tuple:
         numbers = value if isinstance(value, list | tuple) else [value]
         return tuple(_checked_number(setting, number, whole=True) for number in numbers)
     if kind in (int, float):
-        return _checked_number(setting, value, whole=kind is int)
+        number = _checked_number(setting, value, whole=kind is int)
+        if setting.name == "folds" and number == 1:
+            raise CardfastError("folds must be at least 2, not 1.")
+        return number
+    if setting.name in (*COLUMNS, "label_depth") and type(value) is int:
+        value = str(value)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if not isinstance(value, kind):
         raise CardfastError(f"{setting.name} must be {'true or false' if kind is bool else 'text'}, not {value!r}.")
     return _checked_text(setting, value) if isinstance(value, str) else value

@@ -21,8 +21,8 @@ from ..outputs import SCORES, checked_output
 from ..task import Task
 
 
-# %% ../../nbs/results/metrics.ipynb #8f1b6a4f
-def wilson_interval(correct: int, total: int, z: float = 1.959964) -> tuple[float, float]:
+# %% ../../nbs/results/metrics.ipynb #633cdf7b
+def wilson_interval(correct: float, total: float, z: float = 1.959964) -> tuple[float, float]:
     """The 95% interval of an accuracy. Unlike the textbook one, it holds near 100%."""
     middle, reach = correct + z**2 / 2, z * math.sqrt(correct * (total - correct) / total + z**2 / 4)
     return max(0.0, (middle - reach) / (total + z**2)), min(1.0, (middle + reach) / (total + z**2))
@@ -39,7 +39,7 @@ class ClassScore(NamedTuple):
     images: int
 
 
-# %% ../../nbs/results/metrics.ipynb #80bc262d
+# %% ../../nbs/results/metrics.ipynb #2786267d
 @dataclass(repr=False)
 class Evaluation:
     """A model's answers on labelled images."""
@@ -53,6 +53,8 @@ class Evaluation:
     skipped: list[Skipped] = field(default_factory=list)
     inputs: list[Path] = field(default_factory=list)  # the files and folders of the data
     task: Task = Task()
+    families: np.ndarray | None = None  # a number that related images share
+    remarks: list[str] = field(default_factory=list)  # of the data or the run, that belong beside the score
 
     @property
     def leaked(self) -> np.ndarray | None:
@@ -102,7 +104,19 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return wilson_interval(self.correct, self.total)
+        return self._interval(np.ones(self.total, bool))
+
+    def family_sizes(self, among: np.ndarray) -> np.ndarray:
+        """How many of the images in the mask `among` each family has."""
+        if self.families is None:
+            return np.ones(among.sum(), int)
+        return np.unique(self.families[among], return_counts=True)[1]
+
+    def _interval(self, among: np.ndarray) -> tuple[float, float]:
+        """Related images are right or wrong together, so they are worth fewer: Kish's effective number."""
+        sizes = self.family_sizes(among)
+        effective = float(sizes.sum() ** 2 / (sizes**2).sum())
+        return wilson_interval(float(self.right[among].mean()) * effective, effective)
 
     @property
     def label_probability(self) -> np.ndarray:
@@ -165,11 +179,17 @@ class Evaluation:
         if self.leaked is None or self.leaked.all():
             return None
         correct, total = int(self.right[self.counted].sum()), int(self.counted.sum())
-        return {"accuracy": correct / total, "correct": correct, "total": total}
+        return {
+            "accuracy": correct / total,
+            "correct": correct,
+            "total": total,
+            "interval": self._interval(self.counted),
+        }
 
     def as_json(self, top: int = 5) -> dict[str, Any]:
         keys = ("split", "accuracy", "correct", "total", "interval", "balanced_accuracy", "roc_auc")
         return {key: getattr(self, key) for key in (*keys, "calibration_error", "independent", "without_leaks")} | {
+            "groups": len(self.family_sizes(np.ones(self.total, bool))),
             "top_k": {"k": top, "accuracy": self.top_k(top)},
             "per_class": [score._asdict() for score in self.per_class],
             "skipped": [skip._asdict() for skip in self.skipped],
@@ -187,10 +207,11 @@ class Evaluation:
     def verdict(self) -> str:
         """The score that can be believed, in one line with whatever qualifies it."""
         correct, total = int(self.right[self.counted].sum()), int(self.counted.sum())
-        low, high = wilson_interval(correct, total)
-        line = (
-            f"{self.split} accuracy {correct / total:.2%} ({correct:,}/{total:,}; 95% interval {low:.1%} to {high:.1%})"
-        )
+        low, high = self._interval(self.counted)
+        groups = len(self.family_sizes(self.counted))
+        images = f"{correct:,}/{total:,}" if groups == total else f"{correct:,}/{total:,} in {groups:,} groups"
+        name = "out-of-fold" if self.split == "folds" else self.split
+        line = f"{name} accuracy {correct / total:.2%} ({images}; 95% interval {low:.1%} to {high:.1%})"
         if self.leaked is not None and self.leaked.all():
             return f"{line}, all on images that the model has seen"
         if self.validated_on:
@@ -200,19 +221,19 @@ class Evaluation:
         return line
 
     def caveats(self) -> list[str]:
-        """Why the score on all of the images is not independent."""
-        lines = []
+        """What a reader of the score should know, such as why that on all of the images is not independent."""
+        lines = list(self.remarks)
         if self.leaked is not None and self.leaked.any():
             lines.append(
-                f"Not independent: the model has seen {self.leaked.sum():,} of the {self.total:,} images, or near "
-                f"twins of them. With those the accuracy is {self.accuracy:.2%}; the other figures include them."
+                f"Not independent: the model has seen {self.leaked.sum():,} of the {self.total:,} images, or others "
+                f"related to them. With those the accuracy is {self.accuracy:.2%}; the other figures include them."
             )
         if self.validated_on:
             lines.append("Not independent: these images also validated and calibrated the model, which flatters it.")
         return lines
 
     def summary(self, top: int = 5) -> str:
-        lines = [self.verdict(), *self.caveats()]
+        lines = [self.verdict(), *map(printable, self.caveats())]
         figures = [f"Balanced accuracy {self.balanced_accuracy:.2%}", f"calibration error {self.calibration_error:.3f}"]
         if len(self.classes) > top:
             figures.append(f"top {top} {self.top_k(top):.2%}")
@@ -229,10 +250,13 @@ class Evaluation:
         return self.summary()
 
 
-# %% ../../nbs/results/metrics.ipynb #e3b65221
-def chance_of_difference(first: np.ndarray, second: np.ndarray) -> float:
+# %% ../../nbs/results/metrics.ipynb #c3e1271d
+def chance_of_difference(first: np.ndarray, second: np.ndarray, families: np.ndarray | None = None) -> float:
     """How often two equally good models would differ by this much, given whether each got each image right."""
     from scipy.stats import binomtest
 
-    differing = int((first != second).sum())
-    return float(binomtest(int((first & ~second).sum()), differing).pvalue) if differing else 1.0
+    lead = first.astype(int) - second
+    if families is not None:
+        lead = np.bincount(families, lead)
+    differing = int(np.count_nonzero(lead))
+    return float(binomtest(int((lead > 0).sum()), differing).pvalue) if differing else 1.0

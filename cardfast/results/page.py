@@ -75,7 +75,7 @@ def _answers(section: Section) -> dict[tuple[int, str], bool]:
     return {key: right for key, right, counted in zip(_keys(section), result.right, result.counted) if counted}
 
 
-# %% ../../nbs/results/page.ipynb #6f6b7d46
+# %% ../../nbs/results/page.ipynb #132b6769
 def duel(first: Section, second: Section) -> Duel | None:
     """How two runs compare, if they share any images."""
     first_answers, second_answers = _answers(first), _answers(second)
@@ -87,7 +87,12 @@ def duel(first: Section, second: Section) -> Duel | None:
     if first_right.mean() < second_right.mean():
         return duel(second, first)
     accuracies = float(first_right.mean()), float(second_right.mean())
-    return Duel((first.name, second.name), accuracies, len(shared), chance_of_difference(first_right, second_right))
+    families = None
+    if first.result.families is not None:
+        family_of = dict(zip(_keys(first), first.result.families))
+        families = np.array([family_of[key] for key in shared])
+    chance = chance_of_difference(first_right, second_right, families)
+    return Duel((first.name, second.name), accuracies, len(shared), chance)
 
 
 # %% ../../nbs/results/page.ipynb #9bc4eae9

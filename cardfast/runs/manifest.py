@@ -18,7 +18,7 @@ __all__ = [
     "is_run",
 ]
 
-# %% ../../nbs/runs/manifest.ipynb #52cf6165
+# %% ../../nbs/runs/manifest.ipynb #352066c9
 import hashlib
 import json
 import os
@@ -27,6 +27,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any, Self, TypeGuard
 
 import numpy as np
@@ -53,7 +54,7 @@ RESULTS = "results.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 
 
-# %% ../../nbs/runs/manifest.ipynb #a74adeff
+# %% ../../nbs/runs/manifest.ipynb #85f1e6e7
 @dataclass
 class Provenance:
     """Where a model's weights came from, beyond its recipe and its data."""
@@ -69,6 +70,9 @@ class Provenance:
         provenance = cls()
         if from_module:
             provenance.departures.append("it started from your own module")
+        if table.labelled_in_python:
+            provenance.own_labels = True
+            provenance.departures.append("its labels were given in Python")
         if table.tree is None:
             provenance.departures.append("your own Dataset read the images")
         return provenance
@@ -101,7 +105,7 @@ def read_hashed(path: Path, sha256: str) -> bytes:
     return content
 
 
-# %% ../../nbs/runs/manifest.ipynb #9a799874
+# %% ../../nbs/runs/manifest.ipynb #3f5aca88
 @dataclass(repr=False)
 class Run:
     """A run's folder and what it says about itself. It is finished once it has `weights_sha256`."""
@@ -120,9 +124,14 @@ class Run:
     weights_sha256: str = ""
     results_sha256: str = ""
     failure: str = ""  # why training stopped for good
+    reading: list[str] = field(default_factory=list)  # how its data was understood; format 1 did not say
+    caveats: list[str] = field(default_factory=list)  # those lines that belong beside its score
+    fold_accuracies: list[float] = field(default_factory=list)
 
     def __repr__(self) -> str:
         score = f"valid accuracy {self.kept_epoch.valid_accuracy:.2%}" if self.history else "no epochs"
+        if self.fold_accuracies:
+            score = f"held-out accuracy {np.mean(self.fold_accuracies):.2%}"
         return f"{self.path}: {self.recipe.model}, {len(self.classes):,} classes, {score}"
 
     @property
@@ -141,6 +150,21 @@ class Run:
     def repeatable(self) -> bool:
         """Whether training the data with the recipe gives these weights again."""
         return not self.departures
+
+    @property
+    def folds(self) -> dict[str, Any] | None:
+        """The accuracy of each fold, with their mean and standard deviation, if it was cross-validated."""
+        accuracies = self.fold_accuracies
+        return (
+            {"accuracies": accuracies, "mean": mean(accuracies), "std": stdev(accuracies)} if accuracies[1:] else None
+        )
+
+    def remarks(self) -> list[str]:
+        """What belongs beside any score of this run."""
+        if not self.folds:
+            return self.caveats
+        line = "Over {count} folds: mean accuracy {mean:.2%}, standard deviation {std:.2%}."
+        return [*self.caveats, line.format(count=len(self.fold_accuracies), **self.folds)]
 
     @cached_property
     def table(self) -> ImageTable:
@@ -177,7 +201,8 @@ class Run:
 
     def as_json(self) -> dict[str, Any]:
         description = self._description()
-        del description["provenance"]
+        del description["provenance"], description["fold_accuracies"]
+        description["folds"] = self.folds
         return {"run": str(self.path), **description, "repeatable": self.repeatable, "departures": self.departures}
 
     def write(self) -> None:

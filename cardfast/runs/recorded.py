@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["DataGone", "check_portable", "recorded_images", "tables_shown"]
 
-# %% ../../nbs/runs/recorded.ipynb #32a25638
+# %% ../../nbs/runs/recorded.ipynb #498b576b
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
@@ -14,7 +14,7 @@ from ..data.decoding.pixels import Preprocessing
 from ..data.names import Names, positions
 from ..data.sources.scan import scan, tree_of, with_files
 from ..data.table import ImageTable, Row
-from ..errors import CardfastError, first_few, note
+from ..errors import CardfastError, first_few, note, quoted
 from .manifest import Provenance, Run, open_run
 
 
@@ -47,19 +47,34 @@ def _as_recorded(run: Run) -> ImageTable:
     return with_files(ImageTable.from_rows(run.source, rows), tree, stamps)
 
 
-# %% ../../nbs/runs/recorded.ipynb #d7b44b56
-def _scan_again(run: Run) -> ImageTable:
+# %% ../../nbs/runs/recorded.ipynb #abed6bd0
+def _has_lost_images(run: Run, found: ImageTable) -> bool:
+    """Whether a scan lacks a class for any recorded image that is still there."""
+    known = found.path[found.labels_among(run.classes) >= 0]
+    lacking = run.table.path[positions(run.table.path.hashes(), known.hashes()) < 0]
+    return any(found.tree and found.tree.stamp(path) for path in lacking)
+
+
+# %% ../../nbs/runs/recorded.ipynb #fa2daac5
+def _scan_again(run: Run, exactly: bool) -> ImageTable:
+    is_of_other_rules = not run.reading  # format 1
     try:
-        if run.provenance.own_labels:
+        if run.provenance.own_labels or (is_of_other_rules and exactly):
             return _as_recorded(run)
         try:
-            return scan(run.source, asdict(run.recipe))
+            found = scan(run.source, asdict(run.recipe))
+            return _as_recorded(run) if is_of_other_rules and _has_lost_images(run, found) else found
         except CardfastError as error:
             table = _as_recorded(run)
             note(f"Using the labels that the run recorded, since its data no longer reads as it did. {error}")
             return table
     except (CardfastError, OSError):
-        raise DataGone(f"The data of {run.path} is no longer at {run.source}. Put it back there.") from None
+        raise DataGone(f"The data of {run.path} is no longer at {run.source}. {_how_to_relocate(run)}") from None
+
+
+# %% ../../nbs/runs/recorded.ipynb #2a2d0e59
+def _how_to_relocate(run: Run) -> str:
+    return f"Put it back there, or say where it is: cardfast relocate {quoted(run.path)} NEW_PATH."
 
 
 # %% ../../nbs/runs/recorded.ipynb #747a492d
@@ -67,12 +82,12 @@ def _summary(changes: dict[str, Names]) -> str:
     return "; ".join(f"{len(paths):,} {kind} ({first_few(paths, 3)})" for kind, paths in changes.items() if len(paths))
 
 
-# %% ../../nbs/runs/recorded.ipynb #f14e5ab8
+# %% ../../nbs/runs/recorded.ipynb #2cb2074b
 def recorded_images(run: Run, exactly: bool = False) -> ImageTable:
     """A run's images as they are today, in the run's own splits."""
     check_portable(run.portable)
     then = run.table
-    now = decode(_scan_again(run), Preprocessing.of(run.recipe))
+    now = decode(_scan_again(run, exactly), Preprocessing.of(run.recipe))
     now = replace(now, classes=run.classes, label=now.labels_among(run.classes), skipped=run.skipped)
 
     rows = positions(then.path.hashes(), now.path.hashes())  # for each recorded image, its row today
@@ -106,8 +121,8 @@ def recorded_images(run: Run, exactly: bool = False) -> ImageTable:
     if changed := _summary(changes):
         note(f"Left out what changed since the run: {changed}.")
     if not is_usable.any():
-        raise DataGone(f"None of the images of {run.path} is still at {run.source}. Put them back there.")
-    return replace(now[rows[is_usable]], split=then.split[is_usable])
+        raise DataGone(f"None of the images of {run.path} is still at {run.source}. {_how_to_relocate(run)}")
+    return replace(now[rows[is_usable]], split=then.split[is_usable], group=then[is_usable].group)
 
 
 # %% ../../nbs/runs/recorded.ipynb #3fa97dc5

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["versions", "begin_run", "finish_run"]
 
-# %% ../../nbs/runs/saving.ipynb #4961695b
+# %% ../../nbs/runs/saving.ipynb #a60f93ca
 import platform
 from dataclasses import replace
 from importlib.metadata import version
@@ -12,6 +12,7 @@ from pathlib import Path
 import safetensors.numpy
 import torch
 
+from ..data.families import find_families
 from ..data.table import ImageTable
 from ..recipe.settings import Recipe
 from ..training import distributed
@@ -37,7 +38,7 @@ def versions() -> dict[str, str]:
     }
 
 
-# %% ../../nbs/runs/saving.ipynb #d1056bfe
+# %% ../../nbs/runs/saving.ipynb #137c37f7
 def begin_run(folder: Path, recipe: Recipe, table: ImageTable, provenance: Provenance) -> Run:
     """Record the split in a claimed folder. The run exists once `write` is called on it."""
     write_split_file(folder / SPLIT_FILE, table)
@@ -55,18 +56,24 @@ def begin_run(folder: Path, recipe: Recipe, table: ImageTable, provenance: Prove
         table.portable,
         provenance,
     )
+    run.reading = table.reading or ["Labels: as given in Python or by an earlier run"]
+    run.caveats = table.caveats
     run.table = replace(table, tree=None, store=None)  # so that it need not be read back
     return run
 
 
-# %% ../../nbs/runs/saving.ipynb #0b0fcd0e
+# %% ../../nbs/runs/saving.ipynb #eb8d3136
 def finish_run(run: Run, trained: TrainedModel) -> Run:
     """Store the weights, the calibration and the held-out logits."""
     arrays = trained.calibration.arrays()
+    if trained.out_of_fold:
+        arrays |= trained.out_of_fold.arrays()
+        run.fold_accuracies = trained.out_of_fold.accuracies(trained.model.task)
     for split in run.counts.keys() - {"train"}:
         logits, _ = trained.outputs(split)
         arrays[f"{split}_logits"] = logits.numpy()
         arrays[f"{split}_trained"], arrays[f"{split}_validated"] = trained.exposure(split)
+        arrays[f"{split}_families"] = find_families(trained.images.subset(split))
     run.results_sha256 = write_hashed(run.path / RESULTS, safetensors.numpy.save(arrays))
     run.weights_sha256 = write_hashed(run.path / WEIGHTS, as_safetensors(trained.model.state_dict()))
     run.history = list(trained.history)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["write_split_file", "read_split_file"]
 
-# %% ../../nbs/runs/split_file.ipynb #67344fa3
+# %% ../../nbs/runs/split_file.ipynb #735963fc
 import json
 from pathlib import Path
 from typing import Any
@@ -18,17 +18,21 @@ from ..files import atomic
 from ..imports import paused_gc
 
 _COLUMNS = {"label": np.int64, "file_hash": np.uint64, "pixel_hash": np.uint64}  # of a row, after its path
+_OPTIONAL = {"group": np.uint64}  # last, and only if the data has groups
 _ROWS_AT_ONCE = 4096
 
 
-# %% ../../nbs/runs/split_file.ipynb #ca5e208d
+# %% ../../nbs/runs/split_file.ipynb #a066dbcd
 def write_split_file(path: Path, table: ImageTable) -> None:
     """Write JSON: for each split, a row for each image."""
     with atomic(path) as draft, draft.open("w", encoding="ascii") as file:
         file.write("{")
         for number, split in enumerate(table.counts):
             images = table.subset(split)
-            rows = zip(images.path, *(getattr(images, column).data for column in _COLUMNS))
+            rows = zip(
+                images.path,
+                *(getattr(images, column).data for column in _COLUMNS | (_OPTIONAL if len(table.group) else {})),
+            )
             file.write(f', "{split}": [' if number else f'"{split}": [')
             for place, some_rows in enumerate(chunks(rows, _ROWS_AT_ONCE)):
                 text = json.dumps(some_rows)[1:-1]
@@ -37,7 +41,7 @@ def write_split_file(path: Path, table: ImageTable) -> None:
         file.write("}")
 
 
-# %% ../../nbs/runs/split_file.ipynb #83569f52
+# %% ../../nbs/runs/split_file.ipynb #8464c8a5
 @paused_gc()
 def read_split_file(path: Path, source: str, classes: list[str]) -> ImageTable:
     """The table again, without its files or pixels."""
@@ -45,9 +49,9 @@ def read_split_file(path: Path, source: str, classes: list[str]) -> ImageTable:
         stored = json.load(file)
     splits = [split for split in SPLITS if split in stored]
     rows = [row for split in splits for row in stored[split]]
-    columns: dict[str, Any] = {
-        column: np.fromiter((row[place] for row in rows), kind)
-        for place, (column, kind) in enumerate(_COLUMNS.items(), 1)
-    }
+    kinds = list((_COLUMNS | _OPTIONAL).items())[: len(rows[0]) - 1]
+    columns: dict[str, Any] = {}
+    for place, (column, kind) in enumerate(kinds, 1):
+        columns[column] = np.fromiter((row[place] for row in rows), kind)
     split_column = np.repeat(np.array(splits, "U5"), [len(stored[split]) for split in splits])
     return ImageTable(source, classes, path=Names.of(row[0] for row in rows), split=split_column, **columns)

@@ -3,19 +3,20 @@
 # %% auto #0
 __all__ = ["TrainedModel"]
 
-# %% ../../nbs/runs/trained.ipynb #20167f31
+# %% ../../nbs/runs/trained.ipynb #4f435aff
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ..data.decoding.pixels import Preprocessing
 from ..data.leaks import Exposure, find_exposure
 from ..data.table import ImageTable
 from ..errors import CardfastError, note
-from ..models.calibration import ENOUGH_IMAGES, Calibration, calibrate
+from ..models.calibration import ENOUGH_IMAGES, Calibration, calibrate, with_prototypes
 from ..models.classifier import Classifier
 from ..recipe.settings import Recipe
 from ..results.history import Epoch
@@ -24,13 +25,14 @@ from ..training.inference import logits_and_features
 from ..training.start import accelerated
 from ..training.state import TrainState
 from .manifest import Provenance, Run
+from .out_of_fold import OutOfFold
 from .recorded import check_portable, recorded_images, tables_shown
 from .weights import is_finite, read_classifier
 
 _PROTOTYPE_IMAGES = 500
 
 
-# %% ../../nbs/runs/trained.ipynb #6474a9e9
+# %% ../../nbs/runs/trained.ipynb #c8e71fec
 @dataclass(eq=False, repr=False)
 class TrainedModel:
     """A model with its preprocessing, classes and calibration, and the way back to what it was trained on."""
@@ -40,6 +42,7 @@ class TrainedModel:
     history: list[Epoch]
     provenance: Provenance
     origin: Run | ImageTable  # what knows its training images
+    out_of_fold: OutOfFold | None = None
     _outputs: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     _exposures: dict[str, Exposure] = field(default_factory=dict)
 
@@ -55,7 +58,9 @@ class TrainedModel:
         """A stored model. `model` is the module of a run that was made from the user's own."""
         classifier = accelerated(read_classifier(run, model), run.recipe, pick_device(device))
         trained = cls(classifier, run.recipe, run.history, run.provenance, run)
-        trained.calibration = Calibration(classifier.task, **run.results())
+        arrays = run.results()
+        trained.calibration = Calibration(classifier.task, **arrays)
+        trained.out_of_fold = OutOfFold.from_arrays(arrays)
         return trained
 
     @property
@@ -99,22 +104,38 @@ class TrainedModel:
         return self._outputs[split]
 
     @cached_property
+    def _prototypes(self) -> tuple[Calibration, Tensor, np.ndarray]:
+        """An unfitted calibration, with the familiarity and the labels of the training images that it was made from."""
+        examples = _some_of_each_class(self.images.subset("train"))
+        _, features = logits_and_features(self.model, examples)
+        unfitted = with_prototypes(self.model.task, features, examples.label)
+        return unfitted, unfitted.familiarity(features), examples.label
+
+    def validation_answers(self, fold: int = 0) -> OutOfFold:
+        """Its answers for its validation split, as the fold `fold`. Each image is a family of its own."""
+        valid = self.images.subset("valid")
+        logits, features = self.outputs("valid")
+        familiarity = self._prototypes[0].familiarity(features).numpy()
+        folds, trained = np.full(len(valid), fold), self.exposure("valid").trained
+        return OutOfFold(
+            folds, valid.file_hash, valid.label, logits.numpy(), familiarity, trained, np.arange(len(valid))
+        )
+
+    @cached_property
     def calibration(self) -> Calibration:
-        """Fitted on the validation split, unless it was stored."""
-        usable = ~self.exposure("valid").trained  # a model is too sure of what it has learned by heart
+        """Unless it was stored, it is fitted to the out-of-fold answers, or else to the validation split."""
+        answers = self.out_of_fold or self.validation_answers()
+        usable = ~answers.trained  # a model is too sure of what it has learned by heart
         if usable.sum() < min(ENOUGH_IMAGES, len(usable) / 2):
             usable[:] = True
         if usable.sum() < ENOUGH_IMAGES:
             note(
                 f'Only {usable.sum()} validation images, too few to calibrate on: confidence and "not sure" are rough. '
-                f"Hold out at least {ENOUGH_IMAGES}."
+                f"It takes {ENOUGH_IMAGES}; --folds validates on every image."
             )
-        logits, features = self.outputs("valid")
-        labels = self.images.subset("valid").label
-        examples = _some_of_each_class(self.images.subset("train"))
-        _, example_features = logits_and_features(self.model, examples)
-        task = self.model.task
-        return calibrate(task, logits[usable], features[usable], labels[usable], example_features, examples.label)
+        unfitted, train_familiarity, train_labels = self._prototypes
+        logits, familiarity = torch.tensor(answers.logits[usable]), torch.tensor(answers.familiarity[usable])
+        return calibrate(unfitted, logits, familiarity, answers.label[usable], train_familiarity, train_labels)
 
 
 # %% ../../nbs/runs/trained.ipynb #110ffc94

@@ -28,7 +28,7 @@ def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
 
 
-# %% ../../nbs/training/distributed.ipynb #a553bedf
+# %% ../../nbs/training/distributed.ipynb #fce26152
 def join(recipe: Recipe) -> Recipe:
     """Meet the other processes, if `torchrun` started any, and agree on a kind of device. Each takes its own GPU."""
     expected = int(os.environ.get("WORLD_SIZE", 1))
@@ -36,6 +36,8 @@ def join(recipe: Recipe) -> Recipe:
         return recipe
     if recipe.loop == "plain" or recipe.bs < 2 * expected:
         raise CardfastError(f"{expected} processes need the fastai loop, and a --bs of at least {2 * expected}.")
+    if recipe.folds or recipe.refit:
+        raise CardfastError("--folds and --refit need a single process.")
     if recipe.device not in ("auto", "cpu", "cuda"):
         raise CardfastError(f"{expected} processes cannot share {recipe.device}. Set --device to cpu or cuda.")
     on_gpus = recipe.device != "cpu" and torch.cuda.is_available()

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Pair", "Audit", "audit"]
 
-# %% ../../nbs/workflows/audit.ipynb #3a6bae57
+# %% ../../nbs/workflows/audit.ipynb #089eb711
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.decoding.cache import decode
 from ..data.names import Names, positions
-from ..data.reading import check_data_settings, read_images, sample_statistics
+from ..data.reading import check_data_settings, read_images, sample_statistics, skipped_lines
 from ..data.sources.scan import scan
 from ..data.sources.tree import Skipped
 from ..data.table import ImageTable
@@ -56,7 +56,7 @@ class Pair:
         return (" = " if self.exact else " ~ ").join(self.paths)
 
 
-# %% ../../nbs/workflows/audit.ipynb #4267ea71
+# %% ../../nbs/workflows/audit.ipynb #7fa3ad6b
 @dataclass(repr=False)
 class Audit:
     """A dataset's faults. `leaks` and `conflicts` are those of the `duplicates` that cross a split or a class."""
@@ -83,6 +83,12 @@ class Audit:
         return [pair for pair in self.duplicates if pair.is_leak]
 
     @property
+    def groups_in_train_and_held_out(self) -> int:
+        """How many of the data's own groups, such as patients, its splits cut through."""
+        table, is_train = self.table, self.table.split == "train"
+        return int(np.count_nonzero(np.intersect1d(table[is_train].group, table[~is_train].group)))
+
+    @property
     def conflicts(self) -> list[Pair]:
         return [pair for pair in self.duplicates if pair.is_conflict]
 
@@ -96,9 +102,11 @@ class Audit:
 
     def as_json(self) -> dict[str, Any]:
         return {
+            "reading": self.table.reading,
             "counts": self.counts,
             "balance": self.balance,
             "leaks_checked": self.leaks_checked,
+            "leaked_groups": self.groups_in_train_and_held_out,
             "duplicates": [asdict(pair) for pair in self.duplicates],
             "leaks": [asdict(pair) for pair in self.leaks],
             "conflicts": [asdict(pair) for pair in self.conflicts],
@@ -123,19 +131,22 @@ class Audit:
     def __repr__(self) -> str:
         balance = self.balance
         counts = ", ".join(f"{count:,} {split}" for split, count in self.counts.items())
-        lines = [f"{self.table.source}: {len(balance):,} classes; {counts}"]
+        lines = [
+            f"{self.table.source}: {len(balance):,} classes; {counts}",
+            *self.table.reading,
+            *skipped_lines(self.skipped),
+        ]
         if sizes := sorted((sum(splits.values()), name) for name, splits in balance.items()):
             (least, smallest), (most, largest) = sizes[0], sizes[-1]
             lines.append(f"Smallest class: {smallest} ({least:,}); largest: {largest} ({most:,})")
         if absent := [name for name, splits in balance.items() if not splits.get("train")]:
             lines.append(f"Classes with no training images: {first_few(absent)}")
 
-        lists: dict[str, Sequence[object]] = {
-            "Left out": [f"{path}: {reason}" for path, reason in self.skipped],
-            "Duplicate pairs": self.duplicates,
-        }
+        lists: dict[str, Sequence[object]] = {"Duplicate pairs": self.duplicates}
         if self.leaks_checked:
             lists["Leaks from train"] = self.leaks
+            if shared := self.groups_in_train_and_held_out:
+                lines.append(f"Groups that are both in train and held out: {shared:,}")
         else:
             lines.append("The data has no split, so leaks were not looked for.")
         lists["Conflicting labels"] = self.conflicts

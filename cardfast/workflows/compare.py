@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Comparison", "compare"]
 
-# %% ../../nbs/workflows/compare.ipynb #36005062
+# %% ../../nbs/workflows/compare.ipynb #490d30a7
 import copy
 import time
 import zlib
@@ -27,7 +27,7 @@ from ..results.history import Epoch
 from ..runs.manifest import Run, open_run
 from ..training.device import deterministic_algorithms
 from ..training.inference import logits_and_features
-from ..training.prepare import Data, Model, choose_model, find_images
+from ..training.prepare import Data, Labels, Model, choose_model, find_images
 from ..training.state import Observer, TrainState
 from .fitting import first_state, run_loop
 from .reference import beyond_reference, fit_with_reference
@@ -161,12 +161,13 @@ def _comparison(traces: dict[str, _Trace], reference_skipped: str) -> Comparison
     )
 
 
-# %% ../../nbs/workflows/compare.ipynb #de26c53e
+# %% ../../nbs/workflows/compare.ipynb #b273455f
 @explaining_memory()
 def compare(
     data: Data,
     model: Model = None,
     *,
+    labels: Labels = None,
     recipe: RecipeLike = None,
     start: Run | PathLike | None = None,
     **settings: Unpack[Keywords],
@@ -174,9 +175,10 @@ def compare(
     """Train `data` on each loop, from the same settings as `train`. Nothing is stored."""
     choices, module = choose_model(model, recipe, settings)
     refuse_idle(settings, ["loop"], "compare runs both loops")
+    refuse_idle(choices.deliberate, ["folds", "refit"], "compare trains one model on each loop")
     earlier = open_run(start) if start else None
     choices = going_on_from(earlier, choices)
-    resolved, table = prepare_to_train(find_images(data, choices), choices, earlier)
+    resolved, table = prepare_to_train(find_images(data, choices, labels=labels), choices, earlier)
     import_heavy(LOOP_MODULES["fastai"])  # before any clock starts
 
     traces = {}

@@ -3,33 +3,36 @@
 # %% auto #0
 __all__ = ["images_to_evaluate", "evaluation_of", "evaluate"]
 
-# %% ../../nbs/workflows/evaluate.ipynb #3be34c5a
-from dataclasses import asdict, replace
+# %% ../../nbs/workflows/evaluate.ipynb #bfb11d65
+from dataclasses import replace
 from typing import Unpack
 
 from ..data.decoding.cache import decode
-from ..data.reading import check_data_settings, check_readable, note_skipped
+from ..data.families import find_families
+from ..data.reading import check_data_settings, check_readable, skipped_lines
 from ..data.sources.naming import split_named
 from ..data.sources.scan import scan
 from ..data.table import ImageTable
-from ..errors import CardfastError, first_few
+from ..errors import CardfastError, first_few, note
 from ..files import PathLike
+from ..recipe.choices import for_other_data
 from ..recipe.idle import reading_settings, refuse_idle
 from ..recipe.keywords import ReadingKeywords
 from ..recipe.settings import READING, Settings
 from ..results.metrics import Evaluation
-from ..runs.recorded import DataGone
+from ..runs.manifest import Run, is_run, open_run
+from ..runs.scores import headline_split, stored_evaluation
 from ..runs.trained import TrainedModel
 from ..training.inference import logits_and_features
 from ..training.prepare import Model
 from .subjects import Subject, trained_model
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #0dc756be
+# %% ../../nbs/workflows/evaluate.ipynb #cfb82931
 def _new_images(trained: TrainedModel, data: PathLike, split: str | None, settings: Settings) -> ImageTable:
     """One split of other data, with the model's pixels and classes."""
     preprocessing = trained.preprocessing
-    found = scan(data, asdict(trained.recipe) | settings)
+    found = scan(data, for_other_data(trained.recipe, settings))
     check_data_settings(settings, found)
     if not found.has_splits:  # a folder of classes is evaluated whole
         found = found.as_split(split or "test")
@@ -40,11 +43,12 @@ def _new_images(trained: TrainedModel, data: PathLike, split: str | None, settin
     if not len(table):
         known = first_few(trained.classes)
         raise CardfastError(f"{data} has the classes {first_few(decoded.classes)}, but the model knows {known}.")
-    note_skipped(table.skipped)
+    for line in table.reading + skipped_lines(table.skipped):
+        note(line)
     return table
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #29176f8a
+# %% ../../nbs/workflows/evaluate.ipynb #19e73f85
 def images_to_evaluate(
     trained: TrainedModel, split: str | None = None, data: PathLike | None = None, **settings: Unpack[ReadingKeywords]
 ) -> ImageTable:
@@ -56,11 +60,7 @@ def images_to_evaluate(
     if data is not None:
         return _new_images(trained, data, split, reading)
     refuse_idle(reading, READING, "it is for reading new data, and none was given")
-    try:
-        images = trained.images
-    except DataGone as error:
-        raise DataGone(f"{error} Or give its new path as the data.") from None
-    return replace(images.subset(split or list(trained.recorded.counts)[-1]), skipped=[])
+    return replace(trained.images.subset(split or list(trained.recorded.counts)[-1]), skipped=[])
 
 
 # %% ../../nbs/workflows/evaluate.ipynb #48ee42f2
@@ -80,7 +80,7 @@ def evaluation_of(trained: TrainedModel, table: ImageTable) -> Evaluation:
     )
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #9548e588
+# %% ../../nbs/workflows/evaluate.ipynb #63064c6e
 def evaluate(
     subject: Subject,
     split: str | None = None,
@@ -90,10 +90,19 @@ def evaluate(
     device: str = "auto",
     **settings: Unpack[ReadingKeywords],
 ) -> Evaluation:
-    """Evaluate a Learner or a run on `split`, by default test if there is one, of its own images or of `data`."""
+    """Evaluate a Learner or a run on `split`, by default test if there is one, of its own images or of `data`.
+
+    The split `folds` is a cross-validated run's stored out-of-fold answers.
+    """
+    if is_run(subject) and data is None and (split or headline_split(open_run(subject))) == "folds":
+        refuse_idle(reading_settings(settings), READING, "it is for reading new data, and none was given")
+        run = open_run(subject)
+        return replace(stored_evaluation(run, "folds"), inputs=run.table.locations)
     trained = trained_model(subject, model, device)
     table = images_to_evaluate(trained, split, data, **settings)
     result = evaluation_of(trained, table)
     result.exposure = trained.exposure_to(table)
+    result.families = find_families(table)
+    result.remarks = trained.origin.remarks() if isinstance(trained.origin, Run) else trained.origin.caveats
     result.inputs = table.locations + trained.recorded.locations
     return result

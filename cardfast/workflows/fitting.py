@@ -3,27 +3,37 @@
 # %% auto #0
 __all__ = ["first_state", "run_loop", "start_run", "continue_run"]
 
-# %% ../../nbs/workflows/fitting.ipynb #4293314f
-from collections.abc import Sequence
+# %% ../../nbs/workflows/fitting.ipynb #915a1589
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
+import numpy as np
+import safetensors.numpy
 from torch import nn
 
 from ..accelerate.allocator import reusing_memory
+from ..data.families import find_families
+from ..data.split import before_refit, fold_split, for_refit, with_folds
 from ..data.table import ImageTable
 from ..errors import Diverged, first_few, note, quoted
 from ..files import PathLike
 from ..imports import import_heavy
+from ..models.classifier import Classifier
 from ..recipe.settings import Recipe, model_kind
 from ..runs.checkpoint import Checkpoints, load_checkpoint, save_checkpoint
-from ..runs.destination import claimed
-from ..runs.manifest import CHECKPOINT, Provenance, Run
+from ..runs.destination import FOLD_FILES, claimed
+from ..runs.manifest import CHECKPOINT, Provenance, Run, reading, write_hashed
+from ..runs.out_of_fold import OutOfFold
 from ..runs.saving import begin_run, finish_run, versions
 from ..runs.trained import TrainedModel
 from ..runs.weights import inherit_weights, read_weights, with_module
 from ..training import distributed
 from ..training.device import torch_settings
 from ..training.loader import batch_sizes
+from ..training.optimizer import RecipeOptimizer
 from ..training.prepare import Model
 from ..training.seeding import RandomState
 from ..training.start import initial_state
@@ -57,13 +67,65 @@ def run_loop(state: TrainState, table: ImageTable, observers: Sequence[Observer]
         loop.fit(state, table, [*observers, progress])
 
 
-# %% ../../nbs/workflows/fitting.ipynb #15bedc14
+# %% ../../nbs/workflows/fitting.ipynb #59995c6f
+def _answers_of(trained: TrainedModel, fold: int) -> OutOfFold:
+    return replace(trained.validation_answers(fold), families=find_families(trained.images.subset("valid")))
+
+
+# %% ../../nbs/workflows/fitting.ipynb #190abc20
+def _train_fold(run: Run, table: ImageTable, fold: int, new_state: Callable[[ImageTable], TrainState]) -> OutOfFold:
+    stored, checkpoint = (run.path / f"fold-{fold}{kind}.safetensors" for kind in ("", "-checkpoint"))
+    if not stored.exists():
+        note(f"Fold {fold + 1} of {run.recipe.folds}:" if run.recipe.folds else "Validating, before the refit:")
+        state = new_state(table)
+        if checkpoint.exists():
+            load_checkpoint(state, checkpoint)
+        run_loop(state, table, [Checkpoints(checkpoint)])
+        answers = _answers_of(TrainedModel.from_state(state, table, run.provenance), fold)
+        write_hashed(stored, safetensors.numpy.save(answers.arrays()))
+        checkpoint.unlink(missing_ok=True)
+    with reading(stored):
+        return cast(OutOfFold, OutOfFold.from_arrays(safetensors.numpy.load_file(stored)))
+
+
+# %% ../../nbs/workflows/fitting.ipynb #072c37c7
+def _train_and_finish(run: Run, state: TrainState, table: ImageTable) -> None:
+    recipe = state.recipe
+    answers: dict[int, OutOfFold] = {}
+    if recipe.folds or recipe.refit:
+        pool = before_refit(table) if recipe.refit else table
+        pool = pool[np.argsort(list(pool.path), kind="stable")]  # a resumed run has them by split
+        pool = pool if len(pool.fold) else with_folds(pool, recipe)
+        is_first_fold = not recipe.refit and np.array_equal(pool.split == "valid", pool.fold == 0)
+        for fold in range(1 if is_first_fold else 0, max(recipe.folds, 1)):
+            answers[fold] = _train_fold(run, fold_split(pool, fold), fold, partial(_state_like, state, run))
+        note("Refitting. Its valid images are now trained on too:" if recipe.refit else "The run's own model:")
+
+    run_loop(state, table, [Checkpoints(run.path / CHECKPOINT)])
+    trained = TrainedModel.from_state(state, table, run.provenance)
+    if answers:
+        first = answers.pop(0, None) or _answers_of(trained, 0)
+        trained.out_of_fold = OutOfFold.joined([first, *answers.values()])
+    finish_run(run, trained)
+    for path in run.path.glob(FOLD_FILES):
+        path.unlink()
+
+
+# %% ../../nbs/workflows/fitting.ipynb #6a96562a
+def _state_like(first: TrainState, run: Run, table: ImageTable) -> TrainState:
+    """A state with the first weights of the final model, which has not trained yet."""
+    if not run.provenance.ancestors and model_kind(first.recipe.model) != "custom":
+        return initial_state(first.recipe, table)
+    model = cast(Classifier, copy.deepcopy(first.model))
+    return TrainState(model, RecipeOptimizer(model.parameter_groups(), first.recipe), first.recipe)
+
+
+# %% ../../nbs/workflows/fitting.ipynb #0312adaf
 def _train_to_end(run: Run, state: TrainState, table: ImageTable) -> Run:
     recipe = state.recipe
     note(f"Training {recipe.model} on {recipe.device} in {recipe.precision}, into {run.path}")
     try:
-        run_loop(state, table, [Checkpoints(run.path / CHECKPOINT)])
-        finish_run(run, TrainedModel.from_state(state, table, run.provenance))
+        _train_and_finish(run, state, table)
     except KeyboardInterrupt:
         note(f"Stopped. To go on: cardfast resume {quoted(run.path)}")
         raise
@@ -81,15 +143,18 @@ def _train_along(state: TrainState, table: ImageTable) -> Run:
     return distributed.broadcast(None)
 
 
-# %% ../../nbs/workflows/fitting.ipynb #0e7079a6
+# %% ../../nbs/workflows/fitting.ipynb #c05099e1
 def start_run(
     recipe: Recipe, table: ImageTable, out: PathLike | None, module: nn.Module | None = None, earlier: Run | None = None
 ) -> Run:
     """Train from the first step, into a new folder."""
+    if recipe.refit:
+        table = for_refit(table)
     state = first_state(distributed.join(recipe), table, module, earlier)
     if distributed.rank():
         return _train_along(state, table)
     provenance = earlier.provenance_of_child() if earlier else Provenance.of_new_model(table, module is not None)
+    provenance.own_labels = table.labelled_in_python
     with claimed(out, table.source, table.locations) as folder:
         run = begin_run(folder, state.recipe, table, provenance)
         if earlier or model_kind(recipe.model) == "custom":  # first weights that the recipe alone cannot give again

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["MOST_MISTAKES", "distinct", "write_report", "report"]
 
-# %% ../../nbs/workflows/report.ipynb #04d5dac9
+# %% ../../nbs/workflows/report.ipynb #5b5f1e09
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..results.metrics import Evaluation
 from ..results.page import Section, page
 from ..runs.manifest import Run, open_run
 from ..runs.recorded import check_portable
-from ..runs.scores import stored_evaluation
+from ..runs.scores import scored_images, stored_evaluation
 
 MOST_MISTAKES = 24
 
@@ -44,10 +44,10 @@ def _thumbnails(run: Run, result: Evaluation, file_hashes: list[int]) -> dict[in
     return thumbnails
 
 
-# %% ../../nbs/workflows/report.ipynb #03aba231
+# %% ../../nbs/workflows/report.ipynb #a4bef804
 def _section(run: Run, name: str) -> Section:
     result = stored_evaluation(run)
-    file_hashes = run.table.subset(result.split).file_hash.tolist()
+    file_hashes = scored_images(run, result.split).file_hash.tolist()
     class_counts = run.table.subset("train").class_counts().tolist()
     thumbnails = _thumbnails(run, result, file_hashes)
     return Section(name, run.as_json(), run.history, result, file_hashes, class_counts, thumbnails)

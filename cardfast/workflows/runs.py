@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["save_run", "load_model", "load_run"]
 
-# %% ../../nbs/workflows/runs.ipynb #bdfe3edd
+# %% ../../nbs/workflows/runs.ipynb #afee0017
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from ..files import PathLike
 from ..imports import import_heavy
 from ..models.classifier import Classifier
 from ..models.loss import Loss
-from ..recipe.choices import Choices
+from ..recipe.choices import Choices, for_other_data
 from ..runs.destination import claimed
 from ..runs.manifest import Run, open_run
 from ..runs.recorded import recorded_images
@@ -29,14 +29,14 @@ if TYPE_CHECKING:
     from cardfast.fastai_loop.learner import Learner
 
 
-# %% ../../nbs/workflows/runs.ipynb #f1970cee
+# %% ../../nbs/workflows/runs.ipynb #65804876
 def save_run(learn: "Learner", out: PathLike | None = None) -> Run:
     """Save a Learner as the same kind of run that `cardfast train` makes."""
     trained = trained_model(learn)
     provenance = replace(trained.provenance, departures=learn.departures())
     for departure in provenance.departures:
         note(f"The run's recipe alone will not repeat it: {departure}.")
-    recipe = trained.recipe
+    recipe = replace(trained.recipe, folds=0, refit=False)  # a Learner has no out-of-fold answers
     if trained.history and not learn.note_departures.followed_recipe:  # fastai's own methods took no notice of these
         recipe = replace(recipe, epochs=len(trained.history), freeze_epochs=0, patience=0, first_scale=1.0)
     table = trained.images
@@ -50,7 +50,7 @@ def load_model(run: Run | PathLike, model: Model = None) -> Classifier:
     return read_classifier(open_run(run), model)
 
 
-# %% ../../nbs/workflows/runs.ipynb #b6883297
+# %% ../../nbs/workflows/runs.ipynb #8a142c68
 def load_run(run: Run | PathLike, model: Model = None, data: "Data | None" = None, device: str = "auto") -> "Learner":
     """A run as a Learner, on its own data or on `data` with the same classes."""
     import_heavy("cardfast.fastai_loop.learner")
@@ -63,7 +63,7 @@ def load_run(run: Run | PathLike, model: Model = None, data: "Data | None" = Non
     classifier = accelerated(read_classifier(run, model), recipe, recipe.device)
     classifier.uses_bfloat16 = recipe.precision == "bfloat16"
 
-    choices = Choices(asdict(recipe))
+    choices = Choices(asdict(recipe)) if data is None else Choices(for_other_data(recipe))
     if data is None:
         found = table = recorded_images(run)
         provenance = run.provenance

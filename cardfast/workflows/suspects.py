@@ -3,13 +3,14 @@
 # %% auto #0
 __all__ = ["MOST_SUSPECTS", "Suspect", "second_opinion", "find_suspects"]
 
-# %% ../../nbs/workflows/suspects.ipynb #9d2084ea
+# %% ../../nbs/workflows/suspects.ipynb #6783a4a1
 import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ..data.names import positions
 from ..data.table import ImageTable
 from ..errors import note
 from ..recipe.settings import model_kind
@@ -62,7 +63,7 @@ def _ranked(shares: np.ndarray, features: np.ndarray, labels: np.ndarray) -> lis
     return sorted(found, key=lambda suspect: -suspect[2])[:MOST_SUSPECTS]
 
 
-# %% ../../nbs/workflows/suspects.ipynb #bcec36a9
+# %% ../../nbs/workflows/suspects.ipynb #eb210d9c
 def find_suspects(trained: "TrainedModel", table: ImageTable) -> list[Suspect]:
     """The images of a decoded table whose labels are likeliest to be wrong."""
     from cardfast.training.inference import logits_and_features
@@ -75,6 +76,11 @@ def find_suspects(trained: "TrainedModel", table: ImageTable) -> list[Suspect]:
     logits, features = logits_and_features(trained.model, table)
     shares = trained.model.task.probabilities(logits.numpy())
     is_learned = trained.exposure_to(table).trained
+    if answers := trained.out_of_fold:  # from the one fold's model that did not train on the image
+        rows = positions(table.file_hash, answers.file_hash)
+        is_answered = (rows >= 0) & ~answers.trained[rows]
+        shares[is_answered] = trained.model.task.probabilities(answers.logits[rows[is_answered]])
+        is_learned = is_learned & ~is_answered
     if is_learned.any() and recipe.pretrained and model_kind(recipe.model) == "timm":
         published = new_classifier(replace(recipe, device=str(trained.model.device)), table)
         _, published_features = logits_and_features(published, table)
@@ -82,6 +88,7 @@ def find_suspects(trained: "TrainedModel", table: ImageTable) -> list[Suspect]:
         shares[is_learned] = np.maximum(shares, opinion)[is_learned]  # the doubt of either counts
     elif is_learned.any():
         note(f"The model may know its {is_learned.sum():,} training images by heart, so their labels are not judged.")
+        note("Train with --folds to have every label judged.")
         shares[is_learned] = 0
     return [
         Suspect(table.path[row], table.classes[table.label[row]], table.classes[other], suspicion)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["LOOP_MODULES", "going_on_from", "prepare_to_train", "train", "resume"]
 
-# %% ../../nbs/workflows/train.ipynb #d4b69186
+# %% ../../nbs/workflows/train.ipynb #70d8926e
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -21,7 +21,7 @@ from ..recipe.settings import CUSTOM, Recipe, model_kind
 from ..runs.destination import check_destination, locked
 from ..runs.manifest import Run, open_run
 from ..runs.recorded import recorded_images
-from ..training.prepare import Data, Model, choose_model, find_images, needs_timm_to_resolve, prepare
+from ..training.prepare import Data, Labels, Model, choose_model, find_images, needs_timm_to_resolve, prepare
 
 LOOP_MODULES = {"fastai": "cardfast.fastai_loop.fit", "plain": "cardfast.plain.loop"}
 
@@ -73,23 +73,27 @@ def _with_report(run: Run, wanted: bool) -> Run:
     return run
 
 
-# %% ../../nbs/workflows/train.ipynb #cfa8e575
+# %% ../../nbs/workflows/train.ipynb #45e705f1
 @explaining_memory()
 def train(
     data: Data,
     model: Model = None,
     *,
+    labels: Labels = None,
     recipe: RecipeLike = None,
     out: PathLike | None = None,
     start: Run | PathLike | None = None,
     report: bool = True,
     **settings: Unpack[Keywords],
 ) -> Run:
-    """Train on `data` and store the run in `out`. With `start`, go on from an earlier run's weights and classes."""
+    """Train on `data` and store the run in `out`. With `start`, go on from an earlier run's weights and classes.
+
+    `labels` is for a folder or a list of paths: a function of an image's path, a list, a dict or a DataFrame.
+    """
     choices, module = choose_model(model, recipe, settings)
     earlier = open_run(start) if start else None
     choices = going_on_from(earlier, choices)
-    found = find_images(data, choices)
+    found = find_images(data, choices, labels=labels)
     if out is not None and is_main_process():
         check_destination(out, found.locations)
     # Two threads must not both import torch, which timm does.

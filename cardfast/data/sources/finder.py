@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ["Finder"]
 
-# %% ../../../nbs/data/sources/finder.ipynb #def2a368
+# %% ../../../nbs/data/sources/finder.ipynb #12bcb5f7
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
@@ -17,8 +18,10 @@ from .locations import Folder, dataset_roots, folder_splits
 from .naming import folded, split_of_table
 from .tree import Contents, Stamp, Tree, is_litter
 
+_LABEL_STUDIO = re.compile(r"data/(?:upload/(?:\d+/)?(?:[0-9a-f]{8}-)?|local-files/\?d=)(.+)")  # its names for files
 
-# %% ../../../nbs/data/sources/finder.ipynb #1355307f
+
+# %% ../../../nbs/data/sources/finder.ipynb #720959d0
 class _Endings:
     """Files by each ending of their path, and among those by class folder and split."""
 
@@ -39,6 +42,9 @@ class _Endings:
         """The files whose path ends in `path`, or failing those, is an ending of it."""
         parts = folded(path).split("/")
         found = self.files.get("/".join(parts), [])
+        if not found and (served := _LABEL_STUDIO.search("/".join(parts))):
+            found = self.files.get(parts[-1], []) if "upload" in served[0] else []
+            found = found or self.files.get(served[1], [])
         for start in range(1, len(parts)):
             same_ending = self.files.get("/".join(parts[start:]), [])
             found = found or [name for name in same_ending if name.count("/") == len(parts) - start - 1]
@@ -68,7 +74,7 @@ def _bound_to_folders(rows: list[Row], endings: _Endings, column: str) -> set[st
     return {value for value, vote in votes.items() if vote > 0}
 
 
-# %% ../../../nbs/data/sources/finder.ipynb #7071c5f9
+# %% ../../../nbs/data/sources/finder.ipynb #994954ce
 def _find_loosely(rows: list[Row], names: list[str], table: str) -> list[str]:
     """For each row, the one of `names` that it means, or the empty string."""
     endings = _Endings(names)
@@ -81,7 +87,7 @@ def _find_loosely(rows: list[Row], names: list[str], table: str) -> list[str]:
     owners = {name: row.split for row in rows if row.split for name in endings.find(row.path, split=row.split)[:1]}
 
     found = []
-    for path, label, split in rows:
+    for path, label, split, _ in rows:
         label = label if label in bound_labels or endings.find(path, label) else ""
         in_own_split = split in bound_splits or endings.find(path, label, split)
         fitting = endings.find(path, label, split if in_own_split else "")
@@ -103,7 +109,7 @@ def _find_loosely(rows: list[Row], names: list[str], table: str) -> list[str]:
     return found
 
 
-# %% ../../../nbs/data/sources/finder.ipynb #5f1ac287
+# %% ../../../nbs/data/sources/finder.ipynb #e677d880
 class Finder:
     """Finds the files of `table` in `tree`. `whole` is all that the tree holds, if the tree itself is the dataset."""
 
@@ -117,7 +123,10 @@ class Finder:
 
     def _as_written(self, path: str) -> str:
         """The file's name within the tree, or its absolute path if it lies outside; empty if there is none."""
-        name = posixpath.normpath(posixpath.join(posixpath.dirname(self.table), path))
+        folder = "" if os.path.isabs(self.table) else posixpath.dirname(self.table)  # the first lies outside the tree
+        name = posixpath.normpath(posixpath.join(folder, path))
+        if name not in self.stamps and path in self.stamps:  # written from the top of the dataset
+            return path
         if name in self.stamps or self.tree.zipped:
             return name if name in self.stamps else ""
         absolute = os.path.normpath(os.path.join(self.tree.root, name))

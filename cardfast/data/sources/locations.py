@@ -3,13 +3,13 @@
 # %% auto #0
 __all__ = ["Folder", "folder_splits", "dataset_roots", "dataset_locations"]
 
-# %% ../../../nbs/data/sources/locations.ipynb #cbfc4b45
+# %% ../../../nbs/data/sources/locations.ipynb #6c6ebcb1
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from .naming import folded, is_table, split_named
+from .naming import LISTED_FILES, folded, is_table, split_named
 
 Folder = tuple[str, ...]  # the parts of a path
 
@@ -66,12 +66,13 @@ def dataset_roots(folders: Iterable[Folder], labels: Iterable[str]) -> dict[Fold
     return roots
 
 
-# %% ../../../nbs/data/sources/locations.ipynb #3f381f9f
+# %% ../../../nbs/data/sources/locations.ipynb #79819563
 def dataset_locations(source: str, names: Iterable[str], classes: Iterable[str]) -> list[Path]:
     """The files and folders that make up the data at `source`, whose images have `names`."""
     path = Path(source)
-    if not path.is_absolute():  # a built-in name, or a user's Dataset
+    if not path.is_absolute() and source != LISTED_FILES:  # a built-in name, or a user's Dataset
         return []
     folders = set(map(os.path.dirname, names if is_table(source) else filter(os.path.isabs, names)))
     roots = dataset_roots((Path(path.parent, folder).parts for folder in folders), classes)
-    return [path, *(Path(*root) for root in roots)]
+    found = [Path(*root) for root in roots]
+    return [path, *found] if path.is_absolute() else found
