@@ -38,7 +38,7 @@ def _signatures(table: ImageTable, middles: bool) -> np.ndarray:
     )
 
 
-# %% ../../nbs/data/twins.ipynb #b0beb58b
+# %% ../../nbs/data/twins.ipynb #58c08af2
 def _nearest(ours: np.ndarray, theirs: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     """For each of our signatures, the places of the most alike of theirs and their correlations, the best first."""
     from scipy.spatial import KDTree
@@ -48,9 +48,10 @@ def _nearest(ours: np.ndarray, theirs: np.ndarray, least: float) -> tuple[np.nda
     parts = np.array_split(theirs, len(theirs) // 1024 + 1)
     tree = KDTree(np.concatenate([invariants(part) @ axes for part in parts]), leafsize=32, balanced_tree=False)
     reach = 0.6 * np.sqrt(2 - 2 * least)  # most of two twins' difference is in their phases, which the tree lacks
+    roughness = 2 * max(1, len(theirs) / 20_000) ** 0.4  # so that a search visits few leaves, however large the tree
 
     def search(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        near = tree.query(invariants(part) @ axes, _NEIGHBOURS, eps=2, distance_upper_bound=reach)[1]
+        near = tree.query(invariants(part) @ axes, _NEIGHBOURS, eps=roughness, distance_upper_bound=reach)[1]
         image, rank = np.nonzero(near < len(theirs))  # the tree marks a missing neighbour with its own length
         likeness = np.full(near.shape, -1, np.float32)
         likeness[image, rank] = correlations(part[image], theirs[near[image, rank]])
