@@ -33,8 +33,7 @@ for clips, frames in ((20, 250), (20, 1000), (80, 250)):
         film(photos[:: len(photos) // clips][:clips], data, frames)
         cardfast("train", data, "--model", "mlp", "--epochs", 1, "--no-report", "--out", run, cache=scratch)
         scored, audited = cardfast("eval", run, cache=scratch), cardfast("audit", data, cache=scratch)
-        unseen = scored.json["without_leaks"] or {"total": 0}
         in_pairs = {path for pair in audited.json["leaks"] for path in pair["paths"] if path.startswith("test/")}
-        found = {"eval_found": scored.json["total"] - unseen["total"], "audit_found": len(in_pairs)}
+        found = {"eval_found": scored.json["seen"], "audit_found": len(in_pairs)}
         seconds = {"eval_seconds": scored.seconds, "audit_seconds": audited.seconds}
         show(f"{clips} clips of {frames} frames", leaked=scored.json["total"], **found, **seconds)

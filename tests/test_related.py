@@ -103,6 +103,7 @@ def test_a_group_on_both_sides_of_a_users_split_is_a_leak(tmp_path):
         rows.append(f"{path.relative_to(tmp_path)},{path.parent.name},{number},{split}")
     (tmp_path / "labels.csv").write_text("\n".join(["file,label,patient,split", *rows]))
     result = cardfast.evaluate(cardfast.train(tmp_path / "labels.csv", **QUICK))
+    assert result.as_json()["seen"] == 6
     assert result.total == 14 and "/8 in 2 groups" in result.verdict() and "without 6 leaked" in result.verdict()
 
 

@@ -39,7 +39,7 @@ class ClassScore(NamedTuple):
     images: int
 
 
-# %% ../../nbs/results/metrics.ipynb #2786267d
+# %% ../../nbs/results/metrics.ipynb #b114b8c3
 @dataclass(repr=False)
 class Evaluation:
     """A model's answers on labelled images."""
@@ -189,6 +189,7 @@ class Evaluation:
     def as_json(self, top: int = 5) -> dict[str, Any]:
         keys = ("split", "accuracy", "correct", "total", "interval", "balanced_accuracy", "roc_auc")
         return {key: getattr(self, key) for key in (*keys, "calibration_error", "independent", "without_leaks")} | {
+            "seen": int((self.exposure.trained | self.exposure.validated).sum()) if self.exposure else None,
             "groups": len(self.family_sizes(np.ones(self.total, bool))),
             "top_k": {"k": top, "accuracy": self.top_k(top)},
             "per_class": [score._asdict() for score in self.per_class],
