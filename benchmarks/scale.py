@@ -2,7 +2,7 @@
 
 usage: scale.py CARDS
 
-Ten times the cards is each card in ten forms (turned, mirrored, recoloured), so that the copies are not twins.
+Ten times the cards is each card in ten forms (turned, mirrored, recoloured), so that no two files are the same.
 """
 
 import sys
