@@ -66,14 +66,14 @@ def _thinned(rows: np.ndarray, families: np.ndarray) -> np.ndarray:
     return rows[place_in_family % 3 == 0]
 
 
-# %% ../../nbs/data/families.ipynb #6712dc6f
-def find_families(table: ImageTable, twins: bool = True, groups: bool = True) -> np.ndarray:
-    """A number for each image, shared by its exact copies, its near `twins`, and its `groups` in the data."""
+# %% ../../nbs/data/families.ipynb #185b0a01
+def find_families(table: ImageTable) -> np.ndarray:
+    """A number for each image, shared by its exact copies, its near twins, and its group in the data."""
     families = np.unique(table.pixel_hash, return_inverse=True)[1]
-    if groups and len(table.group):
+    if len(table.group):
         grouped = np.flatnonzero(table.group)
         families = _joined(families, grouped, grouped[positions(table.group[grouped], table.group[grouped])])
-    if twins and table.portable and len(table):
+    if table.portable and len(table):
         for search in searches(table, table):
             families = _with_twins(search, families)
     return np.unique(families, return_inverse=True)[1]

@@ -117,14 +117,14 @@ def deal_folds(table: ImageTable, families: np.ndarray, folds: int, seed: int) -
     return fold_of[families]
 
 
-# %% ../../nbs/data/split.ipynb #700cf7d4
+# %% ../../nbs/data/split.ipynb #08364ed5
 def _keeping_families(table: ImageTable, divide: Callable[[np.ndarray], np.ndarray | None]) -> tuple[Any, list[str]]:
     """What `divide` makes of the table's families, or else of its exact copies alone; and what to tell the user."""
     families = find_families(table)
     sizes = np.bincount(families)
     outcome = divide(families)
     if outcome is None:
-        outcome = divide(find_families(table, twins=False, groups=False))
+        outcome = divide(np.unique(table.pixel_hash, return_inverse=True)[1])
         why = f"The {len(table):,} images are only {len(sizes):,} group(s) of related ones, too few to keep each whole."
         return outcome, [f"{why} Add other examples, or the score cannot show how the model does on new ones."]
     lines = []
