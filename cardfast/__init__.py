@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api.ipynb #553a81a2
+# %% ../nbs/api.ipynb #c780b425
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ _MODULES = {
     "workflows.export": "export",
     "workflows.housekeeping": "list_runs relocate",
     "workflows.plots": "plot_balance plot_batch plot_confused_pairs plot_confusion plot_heat_maps plot_history "
-    "plot_mistakes plot_predictions plot_reliability",
+    "plot_mistakes plot_predictions plot_reliability plot_trade_off",
     "workflows.predict": "predict",
     "workflows.report": "report",
     "workflows.runs": "load_model load_run save_run",
@@ -30,7 +30,7 @@ _MODULES = {
 }
 _HOMES = {name: f"cardfast.{module}" for module, names in _MODULES.items() for name in names.split()}
 
-# %% ../nbs/api.ipynb #df07c3f4
+# %% ../nbs/api.ipynb #1d153953
 if TYPE_CHECKING:
     from cardfast.errors import CardfastError as CardfastError, CheckFailed as CheckFailed
     from cardfast.fastai_loop.block import datablock as datablock, dataloaders as dataloaders
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
         plot_mistakes as plot_mistakes,
         plot_predictions as plot_predictions,
         plot_reliability as plot_reliability,
+        plot_trade_off as plot_trade_off,
     )
     from cardfast.workflows.predict import predict as predict
     from cardfast.workflows.report import report as report

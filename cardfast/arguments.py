@@ -3,8 +3,9 @@
 # %% auto #0
 __all__ = ["parser"]
 
-# %% ../nbs/arguments.ipynb #944a7b1a
+# %% ../nbs/arguments.ipynb #1d25098b
 import argparse
+import re
 from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, NoReturn
@@ -28,7 +29,15 @@ def _numbers(text: str) -> list[int]:
     return [int(part) for part in text.replace(",", " ").split()]
 
 
-# %% ../nbs/arguments.ipynb #99c869b9
+# %% ../nbs/arguments.ipynb #6f208c1c
+def _goal(text: str) -> tuple[str, float]:
+    label, _, share = text.rpartition("=")
+    if not label or not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)%?\s*", share):
+        raise argparse.ArgumentTypeError(f"give a class and a share, as in cracked=0.95, not {text!r}")
+    return label, float(share.strip(" %")) / (100 if "%" in share else 1)
+
+
+# %% ../nbs/arguments.ipynb #68df13ef
 def _add_settings(parser: argparse.ArgumentParser, names: Collection[str] | None = None) -> None:
     """Add the settings `names`, or all of them."""
     groups: dict[str, Any] = {}
@@ -43,7 +52,9 @@ def _add_settings(parser: argparse.ArgumentParser, names: Collection[str] | None
             how = {"type": _numbers, "metavar": "N,N"}
         else:
             how = {"type": kind, "metavar": {int: "N", float: "X", str: "NAME"}[kind]}
-        if setting.name == "label_depth":
+        if setting.name == "size":
+            how = {"metavar": "N|HxW"}
+        elif setting.name == "label_depth":
             how["metavar"] = "N|leaf"
         elif placeholder := _PLACEHOLDERS.get(setting.name.rpartition("_")[2]):
             how["metavar"] = placeholder
@@ -80,7 +91,7 @@ _SHARED: dict[str, dict[str, Any]] = {
 }
 
 
-# %% ../nbs/arguments.ipynb #3d2d1547
+# %% ../nbs/arguments.ipynb #f007a059
 def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     top = _Parser(prog="cardfast", description="Turn a folder of images into a verified, portable classifier.")
@@ -101,8 +112,8 @@ def parser() -> argparse.ArgumentParser:
 
     command("resume", "continue an interrupted run", "run", "--json", "--model", "--no-report", "--device")
 
-    job = "measure a run on its test split or on new labelled images"
-    evaluate = command("eval", job, "run", "--json", "--model", "--device", "--top", "--csv")
+    job = "measure a run or an export, on its test split or on new labelled images"
+    evaluate = command("eval", job, "subject", "--json", "--model", "--device", "--top", "--csv")
     evaluate.add_argument("data", metavar="DATA", nargs="?", help="labelled images other than the run's own")
     evaluate.add_argument("--split", metavar="test|valid|train|folds", help="default: test if there is one")
     _add_settings(evaluate, READING)
@@ -115,6 +126,9 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("--int8", action="store_true", help="8-bit weights and arithmetic")
     export.add_argument("--format", choices=("onnx", "fastai"), default="onnx", help="fastai is for load_learner")
 
+    goal: dict[str, Any] = {"metavar": "CLASS=SHARE", "type": _goal, "action": "append", "default": []}
+    export.add_argument("--recall", help="fit a threshold that finds this share of a class, as in bad=0.95", **goal)
+    export.add_argument("--precision", help="fit a threshold at which this share of its answers is right", **goal)
     shared = ("subject", "--json", "--model", "--top", "--csv")
     predict = command("predict", "classify images", *shared, plot="the first 20 answers")
     predict.add_argument("images", metavar="IMAGE|FOLDER|ARCHIVE", nargs="+")

@@ -40,7 +40,7 @@ def _settings(args: Namespace, names: Sequence[str] = ()) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names or [setting.name for setting in fields(Recipe)]}
 
 
-# %% ../nbs/cli.ipynb #12de3b12
+# %% ../nbs/cli.ipynb #138b94a1
 def _show_run(run: "Run", show: _Show) -> None:
     from cardfast.runs.scores import stored_evaluation
 
@@ -49,6 +49,7 @@ def _show_run(run: "Run", show: _Show) -> None:
     result = stored_evaluation(run)
     score = {
         "test_accuracy": result.accuracy if result.split == "test" else None,
+        "test_score": result.score if result.split == "test" else None,
         "independent": result.independent,
         "without_leaks": result.without_leaks,
     }
@@ -72,10 +73,10 @@ def _resume(args: Namespace, show: _Show) -> None:
     _show_run(cardfast.resume(args.run, args.model, device=args.device, report=args.report), show)
 
 
-# %% ../nbs/cli.ipynb #fadc6f51
+# %% ../nbs/cli.ipynb #c9f036b3
 def _eval(args: Namespace, show: _Show) -> None:
     options = {"data": args.data, "model": args.model, "device": args.device or "auto"}
-    result = cardfast.evaluate(args.run, args.split, **options, **_settings(args, READING))
+    result = cardfast.evaluate(args.subject, args.split, **options, **_settings(args, READING))
     if args.csv:
         result.write_csv(args.csv)
     show(result.as_json(args.top or 5), result.summary(args.top or 5))
@@ -91,9 +92,10 @@ def _compare(args: Namespace, show: _Show) -> None:
         raise CheckFailed(f"The loops differ, first at step {result.first_step}, in {result.first_tensor}.")
 
 
-# %% ../nbs/cli.ipynb #af74328f
+# %% ../nbs/cli.ipynb #a3ba7c8e
 def _export(args: Namespace, show: _Show) -> None:
-    done = cardfast.export(args.run, args.out, int8=args.int8, format=args.format, model=args.model)
+    goals = {"recall": dict(args.recall), "precision": dict(args.precision)}
+    done = cardfast.export(args.run, args.out, int8=args.int8, format=args.format, model=args.model, **goals)
     show(done.as_json(), done)
 
 
@@ -173,7 +175,7 @@ _COMMANDS = {
 }
 
 
-# %% ../nbs/cli.ipynb #d77036e5
+# %% ../nbs/cli.ipynb #f46c77fa
 def _inputs(args: Namespace) -> list[Path]:
     """The files and folders of all the data that a command reads, or that its runs were trained on."""
     from cardfast.data.sources.scan import scan
@@ -184,9 +186,9 @@ def _inputs(args: Namespace) -> list[Path]:
     inputs = [location for run in runs for location in run.table.locations]
     if getattr(args, "data", None):
         settings = choose(getattr(args, "recipe", None), **_settings(args, READING)).settings
-        inputs += scan(
-            args.data, for_other_data(runs[0].recipe, settings) if args.command == "eval" else settings
-        ).locations
+        if args.command == "eval" and runs:
+            settings = for_other_data(runs[0].recipe, settings)
+        inputs += scan(args.data, settings).locations
     return inputs
 
 
@@ -205,11 +207,13 @@ def _check_outputs(args: Namespace) -> None:
         args.plot = checked_output(plot, PLOT, [*inputs, *images])
 
 
-# %% ../nbs/cli.ipynb #46abaf2d
+# %% ../nbs/cli.ipynb #d38557cc
 def _check_early(args: Namespace) -> None:
     for run in (getattr(args, "run", None), getattr(args, "start", None)):
         if run:
             import_heavy("cardfast.runs.manifest").open_run(run, finished=False)
+    if args.command == "eval" and not os.path.isfile(args.subject):
+        import_heavy("cardfast.runs.manifest").open_run(args.subject, finished=False)
     if args.command == "compare":
         choose(args.recipe, **_settings(args))
     if data := getattr(args, "data", None):

@@ -15,7 +15,7 @@ import cardfast
 from cardfast.recipe.keywords import Keywords
 
 PACKAGE = Path(cardfast.__file__).parent
-WITHOUT_TORCH = ["errors", "imports", "files", "outputs", "task", "recipe", "data", "results", "serving"]
+WITHOUT_TORCH = ["errors", "imports", "files", "outputs", "curves", "task", "recipe", "data", "results", "serving"]
 WITHOUT_FASTAI = ["accelerate", "models", "augment", "training", "runs", "plain"]
 ROWS = [*WITHOUT_TORCH, *WITHOUT_FASTAI, "fastai_loop", "exporting", "learning", "workflows", "arguments", "cli"]
 
@@ -69,7 +69,7 @@ def test_the_keywords_are_the_settings():
 
     kinds = {setting.name: type(setting.default) for setting in fields(cardfast.Recipe) if setting.name != "model"}
     declared = {name: simplest(kind) for name, kind in Keywords.__annotations__.items()}
-    assert declared == kinds
+    assert declared == kinds | {"size": str}
 
 
 def test_a_type_checker_sees_the_public_api(monkeypatch):

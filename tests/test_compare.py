@@ -29,6 +29,10 @@ SETTINGS = dict.fromkeys(SWITCHES, st.booleans()) | {
     "model": one_of("mlp", "cnn", "test_resnet", "test_efficientnet", "test_vit"),
     "epochs": one_of(1, 3),
     "size": one_of(32, 48),
+    "width": one_of(0, 0, 64),
+    "resize": one_of("squash", "pad", "crop"),
+    "pad_mode": one_of("zeros", "reflection"),
+    "decoder": one_of("cardfast", "pillow"),
     "bs": one_of(4, 7, 64),
     "lr": st.floats(1e-4, 0.05),
     "augment": one_of(*AUGMENTATIONS),
@@ -54,7 +58,7 @@ SETTINGS = dict.fromkeys(SWITCHES, st.booleans()) | {
     "downsample": one_of("pool", "early_pool", "stride"),
     "head": one_of("pool", "flatten", "conv"),
     "dropout": one_of(0, 0.3),
-    "loss": one_of("cross_entropy", "binary"),
+    "loss": one_of("cross_entropy", "binary", "multi_label"),
     "label_smoothing": one_of(0, 0.1),
     "optimizer": one_of("sgd", "adam", "adamw", "muon"),
     "momentum": one_of(0, 0.9),
@@ -87,6 +91,8 @@ def test_any_recipe_is_bit_identical(lopsided, drawn):
     takes_any_size = drawn["model"] in ("test_resnet", "test_efficientnet", "cnn") and drawn["head"] != "flatten"
     first_scale = drawn["first_scale"] if takes_any_size else 1
     pretrained = drawn["pretrained"] and drawn["model"] == "test_resnet"  # one small download
+    drawn = drawn | {"class_weights": drawn["class_weights"] and drawn["loss"] != "multi_label"}
+    drawn["turns"] &= not drawn["width"]
     chosen = Recipe(**drawn | {"device": "cpu", "refit": False, "first_scale": first_scale, "pretrained": pretrained})
     with patch.object(device, "has_bfloat16", lambda _: True):
         try:

@@ -177,7 +177,7 @@ def test_grey_data_stays_one_channel():
 
 def test_the_loop_is_fastais_own(learn):
     inherited = {name for name in vars(type(learn)) if hasattr(fastai.Learner, name) and not name.startswith("__")}
-    assert inherited == {"fine_tune", "lr_find", "tta"}
+    assert inherited == {"create_opt", "fine_tune", "lr_find", "tta"}
     learn.fit(1)
     assert isinstance(learn.opt, fastai.OptimWrapper) and isinstance(learn.opt.opt, torch.optim.Optimizer)
 

@@ -48,7 +48,8 @@ def test_labels_of_charts_do_not_overlap(classes):
     for plot in (
         charts.confusion_chart(result),
         charts.pairs_chart(result),
-        charts.balance_chart(result.classes, {"train": result.labels}),
+        charts.balance_chart(result.classes, {"train": result.marks.sum(0)}),
+        charts.trade_off_chart(result),
     ):
         plot.draw_without_rendering()
         boxes = [label.get_window_extent() for label in plot.axes[0].get_yticklabels()]

@@ -106,8 +106,8 @@ def test_a_datablock_refuses_other_data(shapes, tmp_path):
 @pytest.mark.parametrize("method", ["pad", "crop"])
 def test_a_resize_that_comes_too_late_is_refused(tmp_path, method):
     picture(size=(60, 20)).save(make_folder(tmp_path) / "bar/wide.png")
-    with pytest.raises(CardfastError, match="already squeezed"):
-        cardfast.dataloaders(tmp_path, item_tfms=fastai.Resize(16, method))
+    with pytest.raises(CardfastError, match="already squashed"):
+        cardfast.dataloaders(tmp_path, item_tfms=[fastai.CropPad(16), fastai.Resize(16, method)])
 
 
 def test_lr_find_suggests_a_rate_that_learns():

@@ -23,11 +23,12 @@ def is_copy(table: ImageTable, others: ImageTable) -> np.ndarray:
     return same_file | same_pixels
 
 
-# %% ../../nbs/data/leaks.ipynb #3b4377de
+# %% ../../nbs/data/leaks.ipynb #04739543
 def has_conflicting_copy(table: ImageTable) -> np.ndarray:
     """Whether each image's very pixels are also in the table under another label."""
     one_copy = positions(table.pixel_hash, table.pixel_hash)
-    disputed = table.pixel_hash[table.label != table.label[one_copy]]
+    labels = table.task.keys(table.label)
+    disputed = table.pixel_hash[labels != labels[one_copy]]
     return positions(table.pixel_hash, disputed) >= 0
 
 

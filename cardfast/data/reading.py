@@ -11,11 +11,11 @@ __all__ = [
     "describe",
 ]
 
-# %% ../../nbs/data/reading.ipynb #fbc2fcdf
+# %% ../../nbs/data/reading.ipynb #afd2fed3
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from statistics import median
 
 import numpy as np
@@ -36,18 +36,20 @@ from .table import ImageTable
 MAX_UNREADABLE_SHARE = 0.2
 
 
-# %% ../../nbs/data/reading.ipynb #0775484b
+# %% ../../nbs/data/reading.ipynb #9417c2fd
 def sample_statistics(table: ImageTable) -> Statistics:
     """The statistics of a scanned table, from a few of its training images."""
     train = np.flatnonzero(table.split == "train")
-    sides = []
+    sides, aspects = [], []
     grey = True
     for row in train[:: len(train) // 15 + 1]:
         with suppress(Exception):  # decoding reports the unreadable files
             picture = read_picture(table.read_file(row), Preprocessing(32, merge_pages=True), at_least=32)
             sides.append(max(picture.size))
+            aspects.append(picture.image.width / picture.image.height)
             grey = grey and not has_colour(picture.image)
-    return Statistics(len(train), int(median(sides or [128])), grey)
+    side, aspect = int(median(sides or [128])), float(median(aspects or [1]))
+    return Statistics(len(train), side, grey, multi_label=table.label.ndim == 2, aspect=aspect)
 
 
 # %% ../../nbs/data/reading.ipynb #3b5dccae
@@ -85,11 +87,11 @@ def check_readable(scanned: ImageTable, decoded: ImageTable) -> None:
         )
 
 
-# %% ../../nbs/data/reading.ipynb #1f451510
+# %% ../../nbs/data/reading.ipynb #4395a4cc
 def check_data_settings(chosen: Settings, table: ImageTable) -> None:
     """Refuse what does not apply to the data of a table that is not yet split."""
     if table.tree is None:
-        names = ["size", "grey", "background", "bits", "merge_pages", *READING]
+        names = [*(setting.name for setting in fields(Preprocessing)), *READING]
         refuse_idle(chosen, names, "a Dataset reads and prepares its own images")
     elif not table.tree.zipped:
         refuse_idle(chosen, ["name_encoding"], f"{table.source} is not an archive")
@@ -97,6 +99,8 @@ def check_data_settings(chosen: Settings, table: ImageTable) -> None:
         refuse_idle(chosen, LABELLING, f"{table.source} is itself the label table")
     if not table.label_files:
         refuse_idle(chosen, COLUMNS, f"{table.source} has no label table")
+    if not table.label_separator and chosen.get("label_separator") != "none":
+        refuse_idle(chosen, ["label_separator"], "no label holds it")
     if table.groups_from != GROUP_PATTERN:
         refuse_idle(chosen, ["group_pattern"], "it fits none of the paths")
     if chosen.get("exclude") and not any(skip.reason == EXCLUDED for skip in table.skipped):

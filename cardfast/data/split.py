@@ -49,22 +49,32 @@ def _scrambled(hashes: np.ndarray, seed: int) -> np.ndarray:
     return mixed ^ (mixed >> np.uint64(31))
 
 
-# %% ../../nbs/data/split.ipynb #8cb1d930
+# %% ../../nbs/data/split.ipynb #59e07694
+def _strata(table: ImageTable) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a row and a class that it counts for."""
+    rows, classes = table.task.pairs(table.label)
+    bare = np.flatnonzero(np.bincount(rows, minlength=len(table)) == 0)
+    return np.concatenate([rows, bare]), np.concatenate([classes, np.full(len(bare), len(table.classes))])
+
+
+# %% ../../nbs/data/split.ipynb #753dde3c
 def _in_turn(table: ImageTable, families: np.ndarray, seed: int) -> Iterator[tuple[int, dict[int, int]]]:
     """Each family, with how many images of each class it has, in the seed's order."""
     hashes = np.where(table.group != 0, table.group, table.file_hash) if len(table.group) else table.file_hash
     rank = np.full(families.max() + 1, 2**64 - 1, np.uint64)
     np.minimum.at(rank, families, _scrambled(hashes, seed))
     rank = np.where(np.bincount(families) > 1, _scrambled(rank, seed), rank)  # or large families would come first
+    rows, classes = _strata(table)
+    families = families[rows]
     order = np.lexsort((families, rank[families]))
-    for family, members in groupby(zip(families[order].data, table.label[order].data), key=itemgetter(0)):
+    for family, members in groupby(zip(families[order].data, classes[order].data), key=itemgetter(0)):
         counts: dict[int, int] = {}
         for _, label in members:
             counts[label] = counts.get(label, 0) + 1
         yield family, counts
 
 
-# %% ../../nbs/data/split.ipynb #343b24dc
+# %% ../../nbs/data/split.ipynb #3285d4b2
 def hold_out(
     table: ImageTable, families: np.ndarray, share: float, seed: int, barred: np.ndarray | None = None
 ) -> np.ndarray:
@@ -73,7 +83,7 @@ def hold_out(
     No image in the mask `barred` is held out, nor any relative of one.
     """
     share = min(share, MAX_VALID / max(len(table), 1))
-    sizes = table.class_counts().tolist()
+    sizes = np.bincount(_strata(table)[1]).tolist()
     wanted = [min(size - 1, max(1, round(share * size))) for size in sizes]
     held = [0] * len(sizes)
     is_barred = np.zeros(families.max() + 1, bool)
@@ -103,11 +113,11 @@ def hold_out(
     return is_held[families]
 
 
-# %% ../../nbs/data/split.ipynb #ec4eac1d
+# %% ../../nbs/data/split.ipynb #be31499a
 def deal_folds(table: ImageTable, families: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """The fold of each image."""
-    in_fold = np.zeros((folds, len(table.classes)))
-    class_sizes = table.class_counts()
+    class_sizes = np.bincount(_strata(table)[1])
+    in_fold = np.zeros((folds, len(class_sizes)))
     fold_of = np.zeros(families.max() + 1, np.int8)
     for family, counts in _in_turn(table, families, seed):
         labels = list(counts)
@@ -160,7 +170,7 @@ def _with_validation_split(table: ImageTable, recipe: Recipe, trained_on: Sequen
     return replace(table, split=split, reading=table.reading + lines)
 
 
-# %% ../../nbs/data/split.ipynb #26c9a669
+# %% ../../nbs/data/split.ipynb #7df639e5
 def with_folds(table: ImageTable, recipe: Recipe) -> ImageTable:
     """`table` with a fold for each image but the test ones. Without `folds`, the validation split is the only one."""
     if not recipe.folds:
@@ -169,7 +179,9 @@ def with_folds(table: ImageTable, recipe: Recipe) -> ImageTable:
     pool = table[rows]
 
     def divide(families: np.ndarray) -> np.ndarray | None:
-        if families.max() + 1 < recipe.folds or len(set(zip(families.data, pool.label.data))) <= len(pool.classes):
+        images, classes = pool.task.pairs(pool.label)
+        has_one_for_each_class = len(set(zip(families[images].data, classes.data))) <= len(pool.classes)
+        if families.max() + 1 < recipe.folds or has_one_for_each_class:
             return None
         return deal_folds(pool, families, recipe.folds, recipe.seed)
 
@@ -199,16 +211,16 @@ def _validating_on(table: ImageTable, split: str) -> ImageTable:
     return replace(table[np.concatenate([kept, repeated])], split=splits)
 
 
-# %% ../../nbs/data/split.ipynb #1b256b66
+# %% ../../nbs/data/split.ipynb #8c8336f8
 def _handful(train: ImageTable) -> ImageTable:
     """A few images, taken from each class in turn."""
     place_in_class = np.zeros(len(train), int)
-    for label, count in enumerate(train.class_counts()):
-        place_in_class[train.label == label] = np.arange(count)
+    for rows in train.rows_by_class():
+        place_in_class[rows] = np.arange(len(rows))
     return train[np.sort(np.argsort(place_in_class, kind="stable")[:OVERFIT_IMAGES])]
 
 
-# %% ../../nbs/data/split.ipynb #1da6504f
+# %% ../../nbs/data/split.ipynb #c4e5c82c
 def split_for_training(
     table: ImageTable, recipe: Recipe, first_classes: Sequence[str] = (), trained_on: Sequence[int] = ()
 ) -> ImageTable:
@@ -218,10 +230,11 @@ def split_for_training(
     that it was `trained_on`.
     """
     match = class_matcher(first_classes)
-    found = [table.classes[label] for label in np.unique(table.subset("train").label)]
+    found = [table.classes[label] for label in np.flatnonzero(table.subset("train").class_counts())]
     classes = [*first_classes, *(name for name in found if match(name) not in first_classes)]
     if len(classes) < 2:
-        raise CardfastError(f"{table.source} has one class to train on, {classes[0]!r}. {HOW_TO_LABEL}")
+        found_text = f"one class to train on, {classes[0]!r}" if classes else "no class to train on"
+        raise CardfastError(f"{table.source} has {found_text}. {HOW_TO_LABEL}")
     table = table.with_classes(classes, "has no training images; add some, or remove it")
     if recipe.overfit:
         return _validating_on(_handful(table.subset("train")), "train")

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["TwinSearch", "searches", "closest_twins", "twin_pairs"]
 
-# %% ../../nbs/data/twins.ipynb #dc3d2bbe
+# %% ../../nbs/data/twins.ipynb #bac67440
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from .decoding.cache import with_preprocessing
 from .decoding.pixels import resized
 from .likeness import SIDE, is_one_picture, leeway
 from .table import ImageTable
@@ -81,7 +82,7 @@ def _close_up(table: ImageTable, row: int, middle: bool) -> Image.Image:
     return picture.resize(picture.size, box=(left, top, picture.width - left, picture.height - top))
 
 
-# %% ../../nbs/data/twins.ipynb #94d6c582
+# %% ../../nbs/data/twins.ipynb #ead59357
 class TwinSearch:
     """Looks for the images of `table` among `others`, which may be the same table.
 
@@ -116,7 +117,7 @@ class TwinSearch:
         """The close look. With `slack`, its tolerance is that many times the usual, and labels do not count."""
         table, others = self.table, self.others
         tolerance = float(leeway(np.minimum(_side(table, row), _side(others, other)))) * (slack or 1)
-        labels_differ = not slack and table.classes[table.label[row]] != others.classes[others.label[other]]
+        labels_differ = not slack and table.label_text(row) != others.label_text(other)
         for pose in poses(self.ours[row], self.theirs[other]):
             if (labels_differ and pose != Pose()) or (self.middles and pose.degrees % 90 == 0):
                 continue
@@ -126,9 +127,21 @@ class TwinSearch:
         return False
 
 
-# %% ../../nbs/data/twins.ipynb #3d0aecd9
+# %% ../../nbs/data/twins.ipynb #c3b11a0f
+def _squashed(table: ImageTable) -> ImageTable:
+    """With the whole of each picture in a square, whatever shape the model takes."""
+    preprocessing = table.preprocessing
+    if preprocessing.resize == "squash" and not preprocessing.width:
+        return table
+    side = min(2 * SIDE, max(preprocessing.sides))
+    square = replace(preprocessing, size=side, width=0, resize="squash", pad_mode="zeros", decoder="cardfast")
+    return with_preprocessing(table, square)
+
+
+# %% ../../nbs/data/twins.ipynb #cc20a071
 def searches(table: ImageTable, others: ImageTable) -> Iterator[TwinSearch]:
     """The searches that between them find every kind of twin."""
+    table, others = (_squashed(table),) * 2 if others is table else (_squashed(table), _squashed(others))
     yield TwinSearch(table, others)
     if (table.width != table.height).any() or (others.width != others.height).any():
         yield TwinSearch(table, others, middles=True)

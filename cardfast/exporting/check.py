@@ -3,12 +3,12 @@
 # %% auto #0
 __all__ = ["TOLERANCE", "MOST_FILES", "CheckFiles", "Export", "compare_answers"]
 
-# %% ../../nbs/exporting/check.ipynb #d9cf986a
+# %% ../../nbs/exporting/check.ipynb #da4ebc42
 import io
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from ..data.decoding.pixels import to_pixels
 from ..data.parallel import chunks
 from ..data.table import ImageTable
 from ..errors import CardfastError, note
+from ..results.decisions import Decision
+from ..results.multi_label import evaluation_type
 from ..runs.trained import TrainedModel
 from ..task import Task
 
@@ -26,7 +28,7 @@ TOLERANCE = 1e-3  # of any probability
 MOST_FILES = 1000
 
 
-# %% ../../nbs/exporting/check.ipynb #6c581df5
+# %% ../../nbs/exporting/check.ipynb #076678b1
 class CheckFiles:
     """The files that an export is checked on."""
 
@@ -44,9 +46,11 @@ class CheckFiles:
             note(f"Checking on drawn images. {error}")
             return
         self.table = table
-        self.description = (
-            "image files, with some that it was refitted on" if trained.recipe.refit else "held-out image files"
-        )
+        self.description = "held-out image files"
+        if trained.recipe.refit:
+            self.description = "image files, with some that it was refitted on"
+        if trained.own_logits:
+            self.description += ", against your Learner's own get_preds"
 
     def __iter__(self) -> Iterator[bytes]:
         if self.table is not None:
@@ -64,7 +68,7 @@ class CheckFiles:
         return (np.stack([to_pixels(file, self.preprocessing) for file in files]) for files in chunks(self, 16))
 
 
-# %% ../../nbs/exporting/check.ipynb #63d2b352
+# %% ../../nbs/exporting/check.ipynb #5ce7cee4
 @dataclass(repr=False)
 class Export:
     """A written file, and how it compared with the trained float32 model."""
@@ -77,6 +81,8 @@ class Export:
     resize_difference: float | None = None
     accuracy: float | None = None
     reference_accuracy: float | None = None
+    score_name: str = "accuracy"  # what those two are
+    decisions: list[Decision] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -89,17 +95,25 @@ class Export:
         if self.resize_difference is not None:
             lines.append(f"The graph's own resize is within {self.resize_difference:g} of 255 levels of training's")
         if self.accuracy is not None:
-            lines.append(f"Accuracy on them {self.accuracy:.2%}, against {self.reference_accuracy:.2%} before export")
-        return "\n".join(lines)
+            scores = f"{self.accuracy:.2%}, against {self.reference_accuracy:.2%} before export"
+            lines.append(f"{self.score_name.capitalize()} on them {scores}")
+        return "\n".join([*lines, *map(str, self.decisions)])
 
 
-# %% ../../nbs/exporting/check.ipynb #fa8f0373
-def compare_answers(task: Task, path: Path, files: CheckFiles, expected: np.ndarray, found: np.ndarray) -> Export:
+# %% ../../nbs/exporting/check.ipynb #58c82848
+def compare_answers(
+    task: Task, path: Path, files: CheckFiles, expected: np.ndarray, found: np.ndarray, thresholds: Any = 0.0
+) -> Export:
     """How the probabilities `found` by an export compare with the `expected` ones."""
-    labels = task.decide(found)
-    agrees = expected[np.arange(len(labels)), labels] >= task.confidence(expected) - 2 * TOLERANCE
-    result = Export(str(path), files.description, len(labels), int(agrees.sum()), float(np.abs(found - expected).max()))
+    ours, theirs = (task.marks(task.decide(each, thresholds), found.shape[1]) for each in (expected, found))
+    differences = np.abs(found - expected)
+    agrees = (ours == theirs).all(1) | (differences.max(1) <= TOLERANCE)
+    result = Export(str(path), files.description, len(found), int(agrees.sum()), float(differences.max()))
     if files.table is not None:
-        result.accuracy = float(task.is_right(found, files.table.label).mean())
-        result.reference_accuracy = float(task.is_right(expected, files.table.label).mean())
+        labels, classes = files.table.label, files.table.classes
+        result.score_name = task.score_name
+        result.reference_accuracy, result.accuracy = (
+            evaluation_type(task)("", classes, [], labels, each, task=task, thresholds=thresholds).score
+            for each in (expected, found)
+        )
     return result

@@ -24,7 +24,7 @@ def write_pickle(learn: fastai.learner.Learner, path: Path) -> None:
         learn.export(path.absolute())
 
 
-# %% ../../nbs/exporting/fastai_file.ipynb #bea8cf2a
+# %% ../../nbs/exporting/fastai_file.ipynb #cc10e2e8
 @torch.no_grad()
 def check_pickle(trained: TrainedModel, path: Path) -> tuple[Export, bool]:
     """How a written file compares with the trained model, and whether that is within the tolerance."""
@@ -37,5 +37,6 @@ def check_pickle(trained: TrainedModel, path: Path) -> tuple[Export, bool]:
             loaded = fastai.learner.load_learner(path)
         with loaded.no_bar():
             found = torch.cat([loaded.get_preds(dl=loaded.dls.test_dl(part))[0] for part in chunks(files, 64)])
-    result = compare_answers(model.task, path, files, expected.numpy(force=True), found.numpy())
+    task = model.task
+    result = compare_answers(task, path, files, expected.numpy(force=True), found.numpy(), task.default_threshold)
     return result, result.max_probability_difference <= TOLERANCE

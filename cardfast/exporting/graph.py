@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["OPSET", "quietly", "network_graph", "accept_any_pixels", "resizer", "with_metadata"]
 
-# %% ../../nbs/exporting/graph.ipynb #ffac05d7
+# %% ../../nbs/exporting/graph.ipynb #52398c36
 import copy
 import json
 import logging
@@ -20,13 +20,16 @@ import onnx
 import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor
 
 from ..data.decoding.pixels import Preprocessing
 from ..errors import CardfastError, cause
 from ..imports import paused_gc
 from ..models.calibration import CalibratedClassifier
+from ..runs.manifest import Run
 from ..runs.trained import TrainedModel
 from ..serving.predictor import EXPORT_FORMAT
+from .window import window_nodes
 
 OPSET = 18  # the first with an antialiased Resize
 
@@ -44,18 +47,27 @@ def quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-# %% ../../nbs/exporting/graph.ipynb #77e4d8ee
+# %% ../../nbs/exporting/graph.ipynb #251fd7b8
+class _Deciding(CalibratedClassifier):
+    def forward(self, levels: Tensor) -> tuple[Tensor, ...]:
+        probabilities, *others = super().forward(levels)
+        return probabilities, *others, self.model.task.decide(probabilities, self.calibration.thresholds)
+
+
+# %% ../../nbs/exporting/graph.ipynb #0856a475
 def network_graph(trained: TrainedModel) -> onnx.ModelProto:
-    """From `levels`, floats of 0 to 255 at the model's size, to the three outputs."""
-    size, _, channels = trained.preprocessing.shape
-    module = CalibratedClassifier(copy.deepcopy(trained.model).place("cpu"), trained.calibration)
+    """From `levels`, floats of 0 to 255 at the model's size, to the outputs."""
+    height, width, channels = trained.preprocessing.shape
+    has_thresholds = bool(trained.calibration.thresholds.any())
+    kind = _Deciding if has_thresholds else CalibratedClassifier
+    module = kind(copy.deepcopy(trained.model).place("cpu"), trained.calibration)
     try:
         with quietly(), paused_gc():
             program = torch.onnx.export(
                 module.eval(),
-                (torch.zeros(2, channels, size, size),),
+                (torch.zeros(2, channels, height, width),),
                 input_names=["levels"],
-                output_names=["probabilities", "sure", "familiarity"],
+                output_names=["probabilities", "sure", "familiarity", *(["decision"] if has_thresholds else [])],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 dynamo=True,
@@ -72,17 +84,18 @@ def network_graph(trained: TrainedModel) -> onnx.ModelProto:
     return model
 
 
-# %% ../../nbs/exporting/graph.ipynb #c4a9acb0
+# %% ../../nbs/exporting/graph.ipynb #1e373406
 def accept_any_pixels(graph: onnx.GraphProto, preprocessing: Preprocessing) -> None:
     """Put before `levels` the steps that make it from uint8 RGB `pixels` of any size."""
-    constants: dict[str, np.ndarray] = {"input.size": np.array([preprocessing.size] * 2, np.int64)}
+    constants: dict[str, np.ndarray] = {"input.size": np.array(preprocessing.sides, np.int64)}
     like_pillow: dict[str, Any] = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
     nodes = [
         helper.make_node("Transpose", ["pixels"], ["input.planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Cast", ["input.planes"], ["input.floats"], to=TensorProto.FLOAT),
+        *window_nodes(preprocessing, "input.floats", "input.window"),
         helper.make_node("Shape", ["input.floats"], ["input.kept"], end=2),
         helper.make_node("Concat", ["input.kept", "input.size"], ["input.shape"], axis=0),
-        helper.make_node("Resize", ["input.floats", "", "", "input.shape"], ["input.resized"], **like_pillow),
+        helper.make_node("Resize", ["input.window", "", "", "input.shape"], ["input.resized"], **like_pillow),
     ]
     if preprocessing.grey:
         constants["input.luma"] = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)
@@ -103,7 +116,7 @@ def resizer(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(part.SerializeToString(), providers=["CPUExecutionProvider"])
 
 
-# %% ../../nbs/exporting/graph.ipynb #2f5ef7d9
+# %% ../../nbs/exporting/graph.ipynb #c0c67067
 def with_metadata(model: onnx.ModelProto, trained: TrainedModel) -> bytes:
     """The file's content: `model`, and JSON metadata that says how to read its answers."""
     del model.metadata_props[:]
@@ -117,7 +130,9 @@ def with_metadata(model: onnx.ModelProto, trained: TrainedModel) -> bytes:
             "least_confidence": calibration.least_confidence.tolist(),
             "least_familiarity": calibration.least_familiarity.tolist(),
         },
+        "thresholds": calibration.thresholds.expand(len(trained.classes)).tolist(),
         "recipe": asdict(trained.recipe) | {"model": Path(trained.recipe.model).name},
+        "weights_sha256": trained.origin.weights_sha256 if isinstance(trained.origin, Run) else None,
         "checksum": {"bytes": len(weights), "crc32": zlib.crc32(weights)},
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})

@@ -35,14 +35,14 @@ def write_onnx(trained: TrainedModel, path: Path, int8: bool = False) -> None:
     path.write_bytes(with_metadata(model, trained))
 
 
-# %% ../../nbs/exporting/onnx_file.ipynb #6e1d71ec
+# %% ../../nbs/exporting/onnx_file.ipynb #7dbd148b
 def _resize_difference(path: Path, files: CheckFiles) -> float:
     session = resizer(onnx.load(path, "protobuf"))
     preprocessing = files.preprocessing
     differences = []
     for file in islice(files, _MOST_RESIZED):
         picture = read_picture(file, preprocessing, at_least=1024).image.convert("RGB")
-        if picture.size == (preprocessing.size, preprocessing.size) or max(picture.size) > 2048:
+        if picture.size == preprocessing.sides[::-1] or max(picture.size) > 2048:
             side = min(2048, 2 * max(picture.size))
             picture = picture.resize((side, side * 3 // 4), Image.Resampling.BICUBIC)
         [levels] = session.run(None, {"pixels": np.asarray(picture)[None]})
@@ -50,16 +50,19 @@ def _resize_difference(path: Path, files: CheckFiles) -> float:
     return float(np.max(differences))
 
 
-# %% ../../nbs/exporting/onnx_file.ipynb #17df1f10
+# %% ../../nbs/exporting/onnx_file.ipynb #4bff9130
 def check_onnx(trained: TrainedModel, path: Path, int8: bool = False) -> tuple[Export, bool]:
     """How a written file compares with the trained model, and whether that is within the tolerances."""
     files = CheckFiles(trained)
     reference = TorchPredictor(trained)
-    expected = np.concatenate([reference.run(pixels)[0] for pixels in files.as_trained()])
+    if trained.own_logits and files.table is not None:
+        expected = trained.calibration.probabilities(trained.own_logits(files.table)).numpy()
+    else:
+        expected = np.concatenate([reference.run(pixels)[0] for pixels in files.as_trained()])
     answers = (dict(answer.top) for answer in Predictor(path).stream(iter(files), top=len(trained.classes)))
     found = np.array([[answer.get(name, np.nan) for name in trained.classes] for answer in answers])
 
-    result = compare_answers(trained.model.task, path, files, expected, found)
+    result = compare_answers(trained.model.task, path, files, expected, found, reference.thresholds)
     result.resize_difference = _resize_difference(path, files)
     if int8:
         agrees = result.agreed >= INT8_AGREEMENT * result.checked

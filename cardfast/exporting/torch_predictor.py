@@ -15,7 +15,7 @@ from ..serving.answers import BasePredictor
 from ..training.device import torch_settings
 
 
-# %% ../../nbs/exporting/torch_predictor.ipynb #2406636f
+# %% ../../nbs/exporting/torch_predictor.ipynb #94a3afe2
 class TorchPredictor(BasePredictor):
     """Predicts with a trained model as it is, in float32."""
 
@@ -24,6 +24,7 @@ class TorchPredictor(BasePredictor):
         self.classes = trained.classes
         self.task = trained.model.task
         self.least_confidence = float(trained.calibration.least_confidence)
+        self.thresholds = trained.calibration.thresholds.numpy(force=True)
         self.module = CalibratedClassifier(trained.model, trained.calibration)
         self._lock = threading.Lock()  # torch spreads each batch over the cores itself
 

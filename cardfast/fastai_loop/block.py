@@ -3,14 +3,14 @@
 # %% auto #0
 __all__ = ["block_of", "datablock", "dataloaders"]
 
-# %% ../../nbs/fastai_loop/block.ipynb #1bb539dc
+# %% ../../nbs/fastai_loop/block.ipynb #b0daf65e
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
-from fastai.data.block import CategoryBlock, DataBlock, TransformBlock
+from fastai.data.block import CategoryBlock, DataBlock, MultiCategoryBlock, TransformBlock
 from fastai.data.core import DataLoaders
 from fastcore.basics import listify
 
@@ -18,13 +18,14 @@ from ..data.reading import describe
 from ..data.sources.scan import locate
 from ..data.table import ImageTable
 from ..errors import CardfastError
-from ..recipe.choices import RecipeLike, choose
+from ..recipe.choices import Choices, RecipeLike, choose
 from ..recipe.idle import refuse_idle
 from ..recipe.keywords import Keywords
 from ..training.device import with_device
 from ..training.prepare import Data, Labels, find_images, prepare
 from ..training.seeding import RandomState
 from .loader import CachedDL
+from .stock.sizes import as_settings
 from .transforms import BlockData, Item, LabelOf, ReadImage, ToFloats, items_of
 
 
@@ -43,21 +44,22 @@ def _check_source(data: BlockData, source: object) -> None:
         )
 
 
-# %% ../../nbs/fastai_loop/block.ipynb #03f22c18
+# %% ../../nbs/fastai_loop/block.ipynb #3570d179
 def _check_item_transforms(table: ImageTable, item_tfms: Any) -> None:
     for transform in listify(item_tfms):
         name = type(transform).__name__
         keeps_shape = name == "RatioResize" or (name == "Resize" and transform.method != "squish")
-        if keeps_shape and (table.width != table.height).any():
+        if keeps_shape and table.preprocessing.resize == "squash" and (table.width != table.height).any():
             raise CardfastError(
-                f"{name} cannot keep these images' shape, since cardfast has already squeezed each into a square. "
-                "Set size= for that, or give a Dataset with your own transforms to pad or crop."
+                f"{name} cannot keep these images' shape, since cardfast has already squashed them. Begin "
+                'item_tfms with a bilinear Resize, or set resize to "pad" or "crop".'
             )
 
 
-# %% ../../nbs/fastai_loop/block.ipynb #f2254bd5
+# %% ../../nbs/fastai_loop/block.ipynb #94c536e8
 def block_of(data: BlockData, item_tfms: Any = None, batch_tfms: Any = None) -> DataBlock:
     """The DataBlock of a prepared table."""
+    refuse_idle(data.choices.deliberate, ["folds", "refit"], "a Learner trains one model. Use cardfast.train")
     data = replace(data, recipe=with_device(data.recipe))
     recipe, table = data.recipe, data.table
     _check_item_transforms(table, item_tfms)
@@ -79,17 +81,19 @@ def block_of(data: BlockData, item_tfms: Any = None, batch_tfms: Any = None) -> 
         dl_type=CachedDL,
         dls_kwargs=loader_options,
     )
+    are_several = recipe.loss == "multi_label"
+    vocab = table.classes
     return DataBlock(
-        blocks=(image_block, CategoryBlock(vocab=table.classes, sort=False)),
+        blocks=(image_block, MultiCategoryBlock(vocab=vocab) if are_several else CategoryBlock(vocab, sort=False)),
         get_items=get_items,
         splitter=splitter,
-        get_y=LabelOf(table.classes),
+        get_y=LabelOf(vocab, as_list=are_several),
         item_tfms=item_tfms,
         batch_tfms=batch_tfms,
     )
 
 
-# %% ../../nbs/fastai_loop/block.ipynb #f261018b
+# %% ../../nbs/fastai_loop/block.ipynb #6518adfe
 def datablock(
     data: Data,
     *,
@@ -103,8 +107,12 @@ def datablock(
 ) -> DataBlock:
     """The DataBlock of `data`, to change before calling its `dataloaders(data)`. `classes` fixes their order."""
     choices = choose(recipe, model=model, **settings)
-    refuse_idle(choices.deliberate, ["folds", "refit"], "a Learner trains one model. Use cardfast.train")
     found = find_images(data, choices, classes, labels)
+    if found.tree:
+        sizes, item_tfms, batch_tfms = as_settings(item_tfms, batch_tfms)
+        overruled = {name: value for name, value in choices.deliberate.items() if sizes.get(name, value) != value}
+        refuse_idle(overruled, ["resize", "pad_mode", "crop"], "your transforms say otherwise")
+        choices |= Choices(sizes)
     resolved, table = prepare(found, choices, classes)
     describe(table)
     return block_of(BlockData(data, choices, found, resolved, table), item_tfms, batch_tfms)

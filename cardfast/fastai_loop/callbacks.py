@@ -37,7 +37,7 @@ class QuickCallback(Callback):
         return None
 
 
-# %% ../../nbs/fastai_loop/callbacks.ipynb #51e7af95
+# %% ../../nbs/fastai_loop/callbacks.ipynb #67ce49ea
 class TrackState(QuickCallback):
     """Keep a `TrainState` up to date, and stop when the loss is no longer a number.
 
@@ -71,7 +71,7 @@ class TrackState(QuickCallback):
             return
         labels = learn.yb[0]
         loss = learn.loss.item()  # read here: on a GPU, reading it after the optimizer's step would wait for that step
-        sums = loss * len(labels), self.task.is_right(learn.pred, labels).sum().item(), len(labels)
+        sums = loss * len(labels), self.task.correct(learn.pred, labels), len(labels)
         if learn.training:
             state.last_loss = loss
             state.meter.add(*distributed.all_sum(*sums))

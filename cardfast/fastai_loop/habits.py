@@ -3,10 +3,13 @@
 # %% auto #0
 __all__ = ["Recorder", "PlainValidation", "SlowerBody"]
 
-# %% ../../nbs/fastai_loop/habits.ipynb #b7d6542f
+# %% ../../nbs/fastai_loop/habits.ipynb #5fc56270
+from typing import Any
+
 import fastai.learner
 import numpy as np
 from fastai.data.core import Datasets
+from fastcore.foundation import L
 
 from ..data.decoding.pixels import Preprocessing
 from ..errors import CardfastError
@@ -15,7 +18,7 @@ from .callbacks import QuickCallback
 from .loader import CachedDL
 
 
-# %% ../../nbs/fastai_loop/habits.ipynb #c21a3e61
+# %% ../../nbs/fastai_loop/habits.ipynb #ec098ed1
 class Recorder(QuickCallback, fastai.learner.Recorder):
     """fastai's Recorder, with the training split's true loss and accuracy from a tracked state."""
 
@@ -39,6 +42,11 @@ class Recorder(QuickCallback, fastai.learner.Recorder):
         learn.smooth_loss = smooth.value
         self.losses.append(smooth.value)
         self.lrs.append(learn.opt.hypers[-1]["lr"])
+
+    @property
+    def _valid_mets(self) -> Any:
+        """`get_preds` shows no metrics. Some, such as `RocAuc`, would fail on the few images that it may be given."""
+        return L(self.loss) if hasattr(self.learn, "gather_preds") else super()._valid_mets
 
     def after_train(self) -> None:
         super().after_train()

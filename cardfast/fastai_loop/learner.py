@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["accuracy", "Learner", "learner"]
 
-# %% ../../nbs/fastai_loop/learner.ipynb #105d1eab
+# %% ../../nbs/fastai_loop/learner.ipynb #87a0e9e7
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,17 +23,17 @@ from ..errors import CardfastError
 from ..files import PathLike
 from ..models.classifier import Classifier
 from ..models.loss import Loss
-from ..recipe.choices import Choices, RecipeLike
+from ..recipe.choices import Choices, Model, RecipeLike
 from ..recipe.idle import check_training_settings, refuse_idle
 from ..recipe.keywords import Keywords
 from ..recipe.settings import READING, Recipe, Settings, checked_settings
 from ..runs.destination import outside
 from ..runs.manifest import Provenance
 from ..runs.trained import TrainedModel
-from ..task import Task
+from ..task import task_of
 from ..training.device import torch_settings
 from ..training.optimizer import RecipeOptimizer
-from ..training.prepare import Model, choose_model
+from ..training.prepare import choose_model
 from ..training.seeding import RandomState
 from ..training.start import initial_state
 from ..training.state import TrainState
@@ -41,25 +41,25 @@ from .adopt import adopt, changes_in, data_of, table_as_seen
 from .departures import NoteDepartures
 from .fit import DIV_FINAL, MOMENTUMS, fit_phases, recipe_callbacks
 from .habits import PlainValidation, Recorder, SlowerBody
-from .transforms import BlockData
+from .stock.loaders import is_stock
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #a87ddfa6
+# %% ../../nbs/fastai_loop/learner.ipynb #710cf2c2
 def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
     """The share of right answers. fastai's own is in a module that takes a second to import."""
-    return Task().is_right(logits, labels).float().mean()
+    return task_of(labels).is_right(logits, labels).float().mean()
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #48ccc1cf
+# %% ../../nbs/fastai_loop/learner.ipynb #74723dde
 def _wrapped_optimizer(groups: list[list[nn.Parameter]], lr: Any, recipe: Recipe) -> OptimWrapper:
-    optimizer = OptimWrapper(opt=RecipeOptimizer(groups, recipe))
-    optimizer.set_hyper("lr", lr)
-    return optimizer
+    return OptimWrapper(opt=RecipeOptimizer(groups, recipe))
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #1110a815
+# %% ../../nbs/fastai_loop/learner.ipynb #9e47c640
 class Learner(fastai.learner.Learner):
     """A fastai Learner that knows its `recipe`. Its `job` is the state of its training, with the `history`."""
+
+    lr: Any
 
     def __init__(self, dls: DataLoaders, state: TrainState, provenance: Provenance, loss: Loss, **options: Any) -> None:
         self.job = state
@@ -79,6 +79,16 @@ class Learner(fastai.learner.Learner):
             default_cbs=False,
             **defaults | {name: value for name, value in options.items() if value is not None},
         )
+
+    def create_opt(self) -> None:
+        """fastai's own, but a `torch.optim` optimizer can be made with only one rate, and gets the others after."""
+        rates = getattr(self.opt_func, "keywords", {}).get("lr", self.lr)
+        self.lr = rates.stop if isinstance(rates, slice) else rates
+        try:
+            super().create_opt()
+        finally:
+            self.lr = rates
+        self.opt.set_hyper("lr", rates)
 
     def fine_tune(
         self,
@@ -155,22 +165,29 @@ class Learner(fastai.learner.Learner):
 
     def as_trained(self) -> TrainedModel:
         """The model as it now stands, for evaluation, export or saving."""
-        return TrainedModel.from_state(self.job, table_as_seen(self.dls), self.provenance)
+        provenance = replace(self.provenance, departures=self.departures())
+        trained = TrainedModel.from_state(self.job, table_as_seen(self.dls), provenance)
+        trained.recipe = replace(trained.recipe, folds=0, refit=False)  # a Learner has no out-of-fold answers
+        if trained.history and not self.note_departures.followed_recipe:  # fastai's own methods ignore these
+            as_run: Settings = {"epochs": len(trained.history), "freeze_epochs": 0, "patience": 0, "first_scale": 1.0}
+            trained.recipe = replace(trained.recipe, **as_run)
+        return trained
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #eabeac01
-def _check_choices(choices: Choices, data: BlockData) -> None:
-    changed = {name: value for name, value in choices.deliberate.items() if value != getattr(data.recipe, name)}
-    refuse_idle(changed, READING, "the data has been read. Give it to cardfast.dataloaders")
-    refuse_idle(choices.deliberate, ["folds", "refit"], "a Learner trains one model. Use cardfast.train")
-    loop = (data.choices | choices).deliberate.get("loop")
-    refuse_idle({"loop": loop == "plain"}, ["loop"], "a Learner is fastai's loop")
+# %% ../../nbs/fastai_loop/learner.ipynb #1f643113
+def _check_choices(choices: Choices, dls: DataLoaders) -> None:
+    if not is_stock(dls):
+        data = data_of(dls)
+        changed = {name: value for name, value in choices.deliberate.items() if value != getattr(data.recipe, name)}
+        refuse_idle(changed, READING, "the data has been read. Give it to cardfast.dataloaders")
+        choices = data.choices | choices
+    refuse_idle({"loop": choices.deliberate.get("loop") == "plain"}, ["loop"], "a Learner is fastai's loop")
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #e8e7e607
+# %% ../../nbs/fastai_loop/learner.ipynb #54065e65
 def learner(
     dls: DataLoaders,
-    model: Model = None,
+    model: "Model | Callable[..., nn.Module]" = None,
     *,
     recipe: RecipeLike = None,
     metrics: Any = None,
@@ -181,9 +198,12 @@ def learner(
     model_dir: PathLike | None = None,
     **settings: Unpack[Keywords],
 ) -> Learner:
-    """A Learner for `dls`. `model` is mlp, cnn, a timm name or a module; `metrics` to `model_dir` are fastai's own."""
+    """A Learner for cardfast's DataLoaders or for stock ones.
+
+    `model` is mlp, cnn, a timm name, a torchvision function or a module. `metrics` to `model_dir` are fastai's own.
+    """
     choices, module = choose_model(model, recipe, settings)
-    _check_choices(choices, data_of(dls))
+    _check_choices(choices, dls)
     changes = changes_in(dls)
     dls, normalize = adopt(dls, choices, path or dls.path)
     data = data_of(dls)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["transforms_of", "has_table_labels", "CachedDL"]
 
-# %% ../../nbs/fastai_loop/loader.ipynb #99480eba
+# %% ../../nbs/fastai_loop/loader.ipynb #04291a9e
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import Any
@@ -11,8 +11,8 @@ from typing import Any
 import fastai.torch_core
 import numpy as np
 from fastai.data.core import TfmdDL
-from fastai.data.transforms import Categorize, ToTensor
-from fastai.torch_core import TensorCategory, TensorImage, TensorImageBW
+from fastai.data.transforms import Categorize, MultiCategorize, OneHotEncode, ToTensor
+from fastai.torch_core import TensorCategory, TensorImage, TensorImageBW, TensorMultiCategory
 from torch import Tensor
 
 from ..data.table import ImageTable
@@ -33,14 +33,15 @@ def transforms_of(pipeline: Any) -> list[Any]:
     return [transform for transform in pipeline.fs if transform.name != "noop"]
 
 
-# %% ../../nbs/fastai_loop/loader.ipynb #e5eb04eb
+# %% ../../nbs/fastai_loop/loader.ipynb #dfffa305
 def has_table_labels(datasets: Any, classes: list[str]) -> bool:
     """Whether fastai `Datasets` take their labels from the table, with these `classes`."""
     transforms = transforms_of(datasets.tls[1].tfms)
-    return [type(each) for each in transforms] == [LabelOf, Categorize] and list(transforms[1].vocab) == classes
+    is_ours = [type(each) for each in transforms] in ([LabelOf, Categorize], [LabelOf, MultiCategorize, OneHotEncode])
+    return is_ours and list(transforms[1].vocab) == classes
 
 
-# %% ../../nbs/fastai_loop/loader.ipynb #fd9113fd
+# %% ../../nbs/fastai_loop/loader.ipynb #d93493a5
 class CachedDL(TfmdDL):
     """Batches in the recipe's order, with its augmentation on the training split."""
 
@@ -94,7 +95,8 @@ class CachedDL(TfmdDL):
                 if is_fitting and not has_batch_transforms:
                     yield images, label  # fastai's tensor types are for transforms and drawing, and slow every step
                     continue
-                labels = [label.as_subclass(TensorCategory)] if len(self.dataset.tls) > 1 else []
+                label_type = TensorMultiCategory if label.ndim == 2 else TensorCategory
+                labels = [label.as_subclass(label_type)] if len(self.dataset.tls) > 1 else []
             batch = (images.as_subclass(image_type), *labels)
             yield self.after_batch(batch) if has_batch_transforms else batch
         self.after_iter()

@@ -3,10 +3,10 @@
 # %% auto #0
 __all__ = ["BlockData", "Item", "items_of", "ReadImage", "LabelOf", "ToFloats"]
 
-# %% ../../nbs/fastai_loop/transforms.ipynb #f62c1ed4
+# %% ../../nbs/fastai_loop/transforms.ipynb #46126ed4
 import os
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class BlockData:
     table: ImageTable
 
 
-# %% ../../nbs/fastai_loop/transforms.ipynb #8577ad20
+# %% ../../nbs/fastai_loop/transforms.ipynb #6bca5e6d
 class Item(str):
     """An image's path, which also knows its row in the table."""
 
@@ -47,6 +47,12 @@ class Item(str):
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return str, (str(self),)
+
+    def __getattr__(self, name: str) -> Any:
+        """fastai's items are `Path`s, and its course calls `unlink` on those that the cleaner lists."""
+        if name.startswith("_") or not hasattr(Path, name):
+            raise AttributeError(name)
+        return getattr(Path(str(self)), name)
 
 
 # %% ../../nbs/fastai_loop/transforms.ipynb #a66a7db5
@@ -101,24 +107,30 @@ def _dataset_tensor(source: object) -> Tensor:
     return source
 
 
-# %% ../../nbs/fastai_loop/transforms.ipynb #ea9c7e9a
+# %% ../../nbs/fastai_loop/transforms.ipynb #1fe7a26d
 class LabelOf(Transform):
-    """An item's class. For any other path, as in `test_dl(files, with_labels=True)`, the class folder above it."""
+    """An item's class, or a list of them. For any other path, as in `test_dl`, the class folder above it."""
 
     input_types = object
+    as_list = False
 
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(self, classes: list[str], as_list: bool = False) -> None:
         super().__init__()
         self.classes = classes
+        self.as_list = as_list
 
-    def encodes(self, item: object) -> str:
+    def encodes(self, item: object) -> Any:
+        names = self._names(item)
+        return names if self.as_list else names[0]
+
+    def _names(self, item: object) -> list[str]:
         if isinstance(item, Item):
             table = item.data.table
-            return table.classes[table.label[item.row]]
+            return table.task.names(table.label[item.row], table.classes)
         match = class_matcher(self.classes)
         for folder in PurePath(str(item)).parents:
             if (label := match(clean(folder.name))) in self.classes:
-                return label
+                return [label]
         raise CardfastError(f"{item} is not inside a folder that is named after a class.")
 
 

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["try_out", "build_classifier"]
 
-# %% ../../nbs/models/building.ipynb #eb98dd5e
+# %% ../../nbs/models/building.ipynb #ca25df23
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -15,6 +15,7 @@ from ..imports import paused_gc
 from ..recipe.settings import CUSTOM, Recipe, model_kind
 from ..task import task_for
 from .classifier import Classifier
+from .fastai_models import Resample, fastai_network
 from .networks import cnn, mlp, network_from_file
 
 
@@ -40,7 +41,7 @@ def try_out(model: Classifier, shape: Sequence[int], classes: int, advice: str) 
     return called[-1] if called else ""
 
 
-# %% ../../nbs/models/building.ipynb #079ae9ed
+# %% ../../nbs/models/building.ipynb #5eaaa874
 def _network(recipe: Recipe, shape: Sequence[int], outputs: int, download: bool) -> tuple[nn.Module, list[str]]:
     """The network, and the names of its stages that never train."""
     kind = model_kind(recipe.model)
@@ -48,6 +49,8 @@ def _network(recipe: Recipe, shape: Sequence[int], outputs: int, download: bool)
         return mlp(recipe, shape, outputs), []
     if kind == "cnn":
         return cnn(recipe, shape, outputs), []
+    if kind == "fastai":
+        return fastai_network(recipe.model, shape[0], outputs, download), []
     if recipe.model == CUSTOM:
         raise CardfastError("A run holds no code. Give its module again, with model= or --model FILE.py:Name.")
     if kind == "custom":
@@ -59,9 +62,14 @@ def _network(recipe: Recipe, shape: Sequence[int], outputs: int, download: bool)
     return network, early_stages(network, recipe.fixed_stride) if recipe.pretrained else []
 
 
-# %% ../../nbs/models/building.ipynb #b0576721
+# %% ../../nbs/models/building.ipynb #95a6ca29
 def build_classifier(
-    recipe: Recipe, shape: Sequence[int], classes: int, module: nn.Module | None = None, download: bool = False
+    recipe: Recipe,
+    shape: Sequence[int],
+    classes: int,
+    module: nn.Module | None = None,
+    download: bool = False,
+    resample: Resample | None = None,
 ) -> Classifier:
     """The recipe's architecture for images of `shape` (channels, height, width), or `module`, on the CPU."""
     channels, height, width = shape
@@ -76,6 +84,8 @@ def build_classifier(
         network, fixed_stages = (
             _network(recipe, normalized, outputs, download) if module is None else (module.cpu(), [])
         )
-        model = Classifier(network, channels, recipe, fixed_stages).place("cpu")
+        model = Classifier(resample.before(network) if resample else network, channels, recipe, fixed_stages).place(
+            "cpu"
+        )
         model.head_name = try_out(model, shape, classes, "Set --size or --no-grey.")
     return model

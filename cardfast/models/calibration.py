@@ -4,16 +4,18 @@
 __all__ = [
     "SURE_ACCURACY",
     "ENOUGH_IMAGES",
+    "ENOUGH_POSITIVES",
     "UNFAMILIAR_SHARE",
     "Calibration",
     "fit_temperature",
     "fit_least_confidence",
     "with_prototypes",
+    "fit_thresholds",
     "calibrate",
     "CalibratedClassifier",
 ]
 
-# %% ../../nbs/models/calibration.ipynb #dffa3280
+# %% ../../nbs/models/calibration.ipynb #17421015
 import copy
 from typing import Any
 
@@ -22,15 +24,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..task import Task
+from ..curves import best_f1_threshold
+from ..task import MultiLabelTask, Task
 from .classifier import Classifier
 
 SURE_ACCURACY = 0.95  # of the sure answers on the validation split
 ENOUGH_IMAGES = 30  # to calibrate on
+ENOUGH_POSITIVES = 5  # validation images with a label, for it to get a threshold of its own
 UNFAMILIAR_SHARE = 0.02  # of the validation images
 
 
-# %% ../../nbs/models/calibration.ipynb #e920ecd2
+# %% ../../nbs/models/calibration.ipynb #62256476
 class Calibration(nn.Module):
     """Turns a model's logits and features into answers."""
 
@@ -39,8 +43,9 @@ class Calibration(nn.Module):
     prototypes: Tensor  # classes x features, each of length one
     least_familiarity: Tensor  # one for each class, or one for all
     least_confidence: Tensor
+    thresholds: Tensor  # from which each class is an answer; one for each class, or one for all
 
-    ARRAYS = ("temperature", "centre", "prototypes", "least_familiarity", "least_confidence")
+    ARRAYS = ("temperature", "centre", "prototypes", "least_familiarity", "least_confidence", "thresholds")
 
     def __init__(self, task: Task, **arrays: Any) -> None:
         super().__init__()
@@ -59,22 +64,23 @@ class Calibration(nn.Module):
 
     def is_familiar(self, logits: Tensor, familiarity: Tensor) -> Tensor:
         least = self.least_familiarity.expand(logits.shape[1])
-        return familiarity >= least[self.task.decide(logits)]
+        return familiarity >= least[self.task.likeliest(logits)]
 
     def forward(self, logits: Tensor, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The probabilities, whether each answer is sure, and each image's familiarity."""
         probabilities = self.probabilities(logits)
         familiarity = self.familiarity(features)
-        is_confident = self.task.confidence(probabilities) >= self.least_confidence
+        is_confident = self.task.confidence(probabilities, self.thresholds) >= self.least_confidence
         return probabilities, is_confident & self.is_familiar(logits, familiarity), familiarity
 
 
-# %% ../../nbs/models/calibration.ipynb #32cbdba9
+# %% ../../nbs/models/calibration.ipynb #515b99ab
 def fit_temperature(logits: np.ndarray, labels: np.ndarray, task: Task) -> float:
     """The divisor of `logits` under which `labels` are likeliest."""
     logits = logits.astype(np.float64)
     doubt = 1 / (len(labels) + 1)
-    wanted = ((1 - doubt) * logits[np.arange(len(labels)), labels] + doubt * logits.mean(1)).mean()
+    unknown = task.probabilities(np.zeros(logits.shape[1]))
+    wanted = (((1 - doubt) * task.marks(labels, logits.shape[1]) + doubt * unknown) * logits).sum(1).mean()
     low, high = np.log(0.05), np.log(20.0)
     for _ in range(24):  # at the best temperature the expected logit is `wanted`, and it falls as that rises
         middle = (low + high) / 2
@@ -113,18 +119,28 @@ def _fit_least_familiarity(
     return least
 
 
-# %% ../../nbs/models/calibration.ipynb #cd8eb24b
+# %% ../../nbs/models/calibration.ipynb #7eda7d89
 def with_prototypes(task: Task, train_features: Tensor, train_labels: np.ndarray) -> Calibration:
     """A calibration that can measure familiarity, from the features of some training images, but is not yet fitted."""
-    means = torch.stack([train_features[train_labels == label].mean(0) for label in np.unique(train_labels)])
+    images, classes = task.pairs(train_labels)
+    means = torch.stack([train_features[images[classes == label]].mean(0) for label in np.unique(classes)])
     centre = means.mean(0)
     prototypes = F.normalize(means - centre).numpy()
-    return Calibration(
-        task, temperature=1, centre=centre.numpy(), prototypes=prototypes, least_familiarity=-1, least_confidence=0
-    )
+    unfitted = {"temperature": 1, "least_familiarity": -1, "least_confidence": 0, "thresholds": task.default_threshold}
+    return Calibration(task, centre=centre.numpy(), prototypes=prototypes, **unfitted)
 
 
-# %% ../../nbs/models/calibration.ipynb #68281195
+# %% ../../nbs/models/calibration.ipynb #23883012
+def fit_thresholds(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A threshold for each class, from images x classes of probabilities and of true or false labels."""
+    shared = best_f1_threshold(probabilities.ravel(), labels.ravel()) if labels.any() else 0.5
+    thresholds = np.full(labels.shape[1], shared, np.float32)
+    for label in np.flatnonzero(labels.sum(0) >= ENOUGH_POSITIVES):
+        thresholds[label] = best_f1_threshold(probabilities[:, label], labels[:, label])
+    return thresholds
+
+
+# %% ../../nbs/models/calibration.ipynb #1201748f
 def calibrate(
     calibration: Calibration,
     logits: Tensor,
@@ -139,9 +155,12 @@ def calibrate(
     calibration.temperature.fill_(fit_temperature(logits.numpy(), labels, task) ** trust)
 
     of_both = torch.cat([familiarity, train_familiarity]).numpy()
-    both_labels = np.concatenate([labels, train_labels])
-    least = _fit_least_familiarity(familiarity.numpy(), of_both, both_labels, classes, trust)
+    images, both_labels = task.pairs(np.concatenate([labels, train_labels]))
+    least = _fit_least_familiarity(familiarity.numpy(), of_both[images], both_labels, classes, trust)
     calibration.least_familiarity = torch.from_numpy(least)
+    if isinstance(task, MultiLabelTask):  # each label's own threshold takes the place of the bar for confidence
+        calibration.thresholds = torch.from_numpy(fit_thresholds(calibration.probabilities(logits).numpy(), labels))
+        return calibration
 
     familiar = calibration.is_familiar(logits, familiarity).numpy()
     confidence = task.confidence(calibration.probabilities(logits)).numpy()
@@ -150,7 +169,7 @@ def calibrate(
     return calibration
 
 
-# %% ../../nbs/models/calibration.ipynb #45497750
+# %% ../../nbs/models/calibration.ipynb #55e7b011
 class CalibratedClassifier(nn.Module):
     """From images of 0 to 255 to what `Calibration` gives. It is what predicts, and what is exported."""
 
@@ -159,5 +178,5 @@ class CalibratedClassifier(nn.Module):
         self.model = model
         self.calibration = copy.deepcopy(calibration).to(model.device)
 
-    def forward(self, levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, levels: Tensor) -> tuple[Tensor, ...]:
         return self.calibration(*self.model.with_features(levels / 255))

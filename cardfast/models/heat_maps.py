@@ -14,13 +14,18 @@ from ..errors import CardfastError
 from .classifier import Classifier
 
 
-# %% ../../nbs/models/heat_maps.ipynb #d2b5eec8
+# %% ../../nbs/models/heat_maps.ipynb #b8f4d3dd
 def heat_maps(model: Classifier, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Each image's predicted class, and a coarse map from 0 to 1 of what spoke for it."""
     grids: list[Tensor] = []
 
+    def is_grid(rows: int, columns: int) -> bool:
+        """Whether it has the images' proportions, as far as rounding allows."""
+        height, width = images.shape[2:]
+        return rows * columns > 1 and abs(rows * width - columns * height) < max(height, width)
+
     def keep_grid(layer: nn.Module, inputs: object, output: object) -> None:
-        if isinstance(output, Tensor) and output.ndim == 4 and output.shape[2] == output.shape[3] > 1:
+        if isinstance(output, Tensor) and output.ndim == 4 and is_grid(*output.shape[2:]):
             grids.append(output)
 
     with ExitStack() as hooks, torch.enable_grad():
@@ -29,8 +34,8 @@ def heat_maps(model: Classifier, images: Tensor) -> tuple[np.ndarray, np.ndarray
         logits = model.eval()(images.detach().to(model.device).requires_grad_())
         if not grids or "Transformer" in type(model.network).__name__:
             raise CardfastError("Heat maps need a convolutional model.")
-        labels = model.task.decide(logits)
-        grid = ([grid for grid in grids if grid.shape[2] >= 4] or grids)[-1]
+        labels = model.task.likeliest(logits)
+        grid = ([grid for grid in grids if max(grid.shape[2:]) >= 4] or grids)[-1]
         [gradient] = torch.autograd.grad(logits.gather(1, labels[:, None]).sum(), grid)
 
     importance = gradient.mean((2, 3), keepdim=True)

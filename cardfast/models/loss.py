@@ -3,22 +3,21 @@
 # %% auto #0
 __all__ = ["Loss"]
 
-# %% ../../nbs/models/loss.ipynb #7734aebd
+# %% ../../nbs/models/loss.ipynb #737009b7
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..recipe.settings import Recipe
-from ..task import task_for
+from ..task import MultiLabelTask, task_for
 
 
-# %% ../../nbs/models/loss.ipynb #163fc478
+# %% ../../nbs/models/loss.ipynb #f332893b
 class Loss(nn.Module):
     """A recipe's loss. `reduction`, `y_int`, `activation` and `decodes` are what fastai asks of one."""
 
     class_weights: Tensor | None
     reduction = "mean"
-    y_int = True  # labels are indices
 
     def __init__(self, recipe: Recipe, class_counts: np.ndarray) -> None:
         super().__init__()
@@ -36,8 +35,13 @@ class Loss(nn.Module):
             return losses
         return losses.sum() if self.reduction == "sum" else losses.mean()
 
+    @property
+    def y_int(self) -> bool:
+        """Whether labels are indices."""
+        return not isinstance(self.task, MultiLabelTask)
+
     def activation(self, logits: Tensor) -> Tensor:
         return self.task.probabilities(logits)
 
     def decodes(self, probabilities: Tensor) -> Tensor:
-        return self.task.decide(probabilities)
+        return self.task.decide(probabilities, self.task.default_threshold)

@@ -24,7 +24,7 @@ from .schedule import RecipeScheduler
 _NORM_LAYERS = (*BATCH_NORMS, nn.LayerNorm, nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
 
 
-# %% ../../nbs/plain/loop.ipynb #663853dd
+# %% ../../nbs/plain/loop.ipynb #74266381
 def train_one_epoch(
     state: TrainState, loader: TrainLoader, criterion: Loss, scheduler: LRScheduler, observers: Sequence[Observer] = ()
 ) -> None:
@@ -43,7 +43,7 @@ def train_one_epoch(
 
         state.last_loss = loss.item()
         state.check_finite(state.last_loss)
-        correct = criterion.task.is_right(logits, labels).sum().item()
+        correct = criterion.task.correct(logits, labels)
         state.meter.add(state.last_loss * len(labels), correct, len(labels))
 
         if recipe.accumulate > 1:
@@ -64,7 +64,7 @@ def train_one_epoch(
                 observer.after_step(state)
 
 
-# %% ../../nbs/plain/loop.ipynb #7537c91d
+# %% ../../nbs/plain/loop.ipynb #f66aa3a3
 @torch.no_grad()
 def evaluate(model: nn.Module, loader: Loader, criterion: Loss) -> Meter:
     """The loss and the right answers over a loader's images."""
@@ -73,7 +73,7 @@ def evaluate(model: nn.Module, loader: Loader, criterion: Loss) -> Meter:
     for images, labels in loader:
         logits = model(images)
         loss = criterion(logits, labels)
-        correct = criterion.task.is_right(logits, labels).sum().item()
+        correct = criterion.task.correct(logits, labels)
         meter.add(loss.item() * len(labels), correct, len(labels))
     return meter
 

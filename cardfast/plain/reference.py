@@ -21,14 +21,16 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 
-# %% ../../nbs/plain/reference.ipynb #6a83be5c
+# %% ../../nbs/plain/reference.ipynb #ab8d552d
 class ImageFiles(Dataset[tuple[Tensor, int]]):
     """Labelled files, each read, resized and normalised when it is asked for."""
 
-    def __init__(self, samples: list[tuple[str, int]], size: int, grey: bool, mean: list[float], std: list[float]):
+    def __init__(
+        self, samples: list[tuple[str, int]], size: tuple[int, int], grey: bool, mean: list[float], std: list[float]
+    ):
         self.samples = samples
         to_grey = [transforms.Grayscale(len(mean))] if grey else []
-        steps = [transforms.Resize((size, size)), *to_grey, transforms.ToTensor(), transforms.Normalize(mean, std)]
+        steps = [transforms.Resize(size), *to_grey, transforms.ToTensor(), transforms.Normalize(mean, std)]
         self.transform = transforms.Compose(steps)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:

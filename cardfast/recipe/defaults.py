@@ -3,17 +3,18 @@
 # %% auto #0
 __all__ = ["DEFAULT_BACKBONE", "BACKBONE_SIZE", "Statistics", "resolve"]
 
-# %% ../../nbs/recipe/defaults.ipynb #56f75711
+# %% ../../nbs/recipe/defaults.ipynb #e3b37c94
 from dataclasses import asdict, dataclass, replace
 
 from .choices import Choices
 from .settings import Recipe, Settings, checked_settings, model_kind
 
 DEFAULT_BACKBONE = "mobilenetv3_large_100"
+_LEAST_ELONGATION, _MOST_ELONGATION = 1.95, 10
 BACKBONE_SIZE = 128  # for any other timm model
 
 
-# %% ../../nbs/recipe/defaults.ipynb #ca9c2734
+# %% ../../nbs/recipe/defaults.ipynb #1534302d
 @dataclass(frozen=True)
 class Statistics:
     """What the defaults need to know about a dataset."""
@@ -22,6 +23,8 @@ class Statistics:
     side: int  # the median of their longer sides, in pixels
     grey: bool
     bits: int = 16  # that are in use, where files have 16
+    multi_label: bool = False
+    aspect: float = 1.0  # the median of their widths over their heights
 
 
 # %% ../../nbs/recipe/defaults.ipynb #f5f9f70a
@@ -67,7 +70,7 @@ def _for_custom(data: Statistics) -> Settings:
     return _BASE | {"optimizer": "adamw", "normalize": "data", "size": _clamp(data.side, 4, 128), "lr": 2e-3}
 
 
-# %% ../../nbs/recipe/defaults.ipynb #b9c79368
+# %% ../../nbs/recipe/defaults.ipynb #d68d31c0
 def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
     settings = _BASE | {"size": BACKBONE_SIZE, "normalize": "model", "zero_head": True, "augment": "gentle", "lr": 2e-3}
     if not pretrained:
@@ -77,9 +80,22 @@ def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
         model == DEFAULT_BACKBONE
     ):  # it costs half of what most do, which buys more pixels and one more stage that learns
         settings |= {"size": 160, "fixed_stride": 4}
+    if data.multi_label:  # a label may be a small part of its picture, and rare ones are soon learned by heart
+        settings |= {"size": 224, "epochs": _clamp(9000 / data.count, 2, 5)}
+        return settings | {"augment": "slight", "probe": False, "keep_statistics": True, "lr_mult": 10.0}
     if data.count < 4000:
         return settings | {"keep_statistics": True, "lr_mult": 4.0, "bs": 16 if data.count < 2000 else 32}
     return settings | {"augment": "slight"}
+
+
+# %% ../../nbs/recipe/defaults.ipynb #019fa3db
+def _fitting_shape(size: int, aspect: float) -> Settings:
+    if 1 / _LEAST_ELONGATION < aspect < _LEAST_ELONGATION:
+        return {}
+    stretch = min(max(aspect, 1 / _MOST_ELONGATION), _MOST_ELONGATION) ** 0.5
+    step = 16 if size >= 128 else 4
+    height, width = (max(step, round(side / step) * step) for side in (size / stretch, size * stretch))
+    return {"size": height, "width": width}
 
 
 # %% ../../nbs/recipe/defaults.ipynb #fd073c2e
@@ -98,7 +114,7 @@ def _to_go_with(chosen: Settings) -> Settings:
     return settings
 
 
-# %% ../../nbs/recipe/defaults.ipynb #164162f2
+# %% ../../nbs/recipe/defaults.ipynb #c4cd22e6
 def resolve(choices: Choices, data: Statistics) -> Recipe:
     """The complete recipe that the user's `choices` lead to on such `data`."""
     chosen = choices.settings
@@ -112,7 +128,11 @@ def resolve(choices: Choices, data: Statistics) -> Recipe:
     if kind == "timm":
         defaults = _for_timm(model, chosen.get("pretrained", True), data)
     else:
-        defaults = {"mlp": _for_mlp, "cnn": _for_cnn, "custom": _for_custom}[kind](data)
+        defaults = {"mlp": _for_mlp, "cnn": _for_cnn}.get(kind, _for_custom)(data)
     defaults |= {"grey": data.grey, "bits": data.bits, "merge_pages": True}
+    if not any(map(chosen.get, ("size", "width", "turns", "scene"))):
+        defaults |= _fitting_shape(defaults["size"], data.aspect)
+    if data.multi_label:  # smoothing would claim each rare class for a twentieth of all images
+        defaults |= {"loss": "multi_label", "label_smoothing": 0.0}
     defaults |= _to_go_with(chosen)
     return Recipe(**asdict(Recipe()) | checked_settings(defaults) | chosen | {"model": model})

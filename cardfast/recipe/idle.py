@@ -21,7 +21,7 @@ def refuse_idle(chosen: Mapping[str, Any], names: Iterable[str], reason: str) ->
             raise CardfastError(f"{name} (--{name.replace('_', '-')}) would have no effect: {reason}.")
 
 
-# %% ../../nbs/recipe/idle.ipynb #c8809426
+# %% ../../nbs/recipe/idle.ipynb #efc2e033
 def _check_model(chosen: Settings, recipe: Recipe) -> None:
     kind = model_kind(recipe.model)
     advice = f"the model is {recipe.model}. Leave it out, or change --model"
@@ -31,7 +31,7 @@ def _check_model(chosen: Settings, recipe: Recipe) -> None:
         refuse_idle(chosen, ["hidden", "batch_norm", "relu_logits"], f"it shapes an mlp or a cnn, and {advice}")
     if kind == "cnn" and recipe.head == "conv":
         refuse_idle(chosen, ["hidden"], "a cnn with --head conv has no linear layers")
-    if kind == "custom":
+    if kind in ("custom", "fastai"):
         refuse_idle(chosen, ["dropout"], "cardfast does not change your own module")
     if kind != "timm":
         refuse_idle(chosen, ["pretrained", "fixed_stride"], f"it is for timm models, and {advice}")
@@ -41,10 +41,14 @@ def _check_model(chosen: Settings, recipe: Recipe) -> None:
         refuse_idle(chosen, ["zero_head"], "a ReLU at zero would pass no gradient")
 
 
-# %% ../../nbs/recipe/idle.ipynb #5376e238
+# %% ../../nbs/recipe/idle.ipynb #df678960
 def check_training_settings(chosen: Settings, recipe: Recipe) -> None:
     """Refuse what the recipe's model, optimizer or schedule never reads."""
     _check_model(chosen, recipe)
+    if recipe.resize != "pad":
+        refuse_idle(chosen, ["pad_mode"], "nothing is padded. Set resize to pad")
+    if recipe.loss == "multi_label":
+        refuse_idle({"class_weights": recipe.class_weights}, ["class_weights"], "each label gets its own threshold")
     if recipe.optimizer == "sgd":
         refuse_idle(chosen, ["beta2", "eps"], "it is Adam's, and the optimizer is sgd")
     if recipe.schedule == "one_cycle":

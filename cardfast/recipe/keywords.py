@@ -8,7 +8,7 @@ import os
 from typing import TypedDict
 
 
-# %% ../../nbs/recipe/keywords.ipynb #21b4a566
+# %% ../../nbs/recipe/keywords.ipynb #6c65fb08
 class ReadingKeywords(TypedDict, total=False):
     """The settings that decide which files are found."""
 
@@ -17,6 +17,7 @@ class ReadingKeywords(TypedDict, total=False):
     label_file: str | os.PathLike[str]
     file_column: int | str
     label_column: int | str
+    label_separator: str
     split_column: int | str
     group_column: int | str
     group_pattern: str
@@ -24,12 +25,12 @@ class ReadingKeywords(TypedDict, total=False):
     name_encoding: str
 
 
-# %% ../../nbs/recipe/keywords.ipynb #89cb785a
+# %% ../../nbs/recipe/keywords.ipynb #4510bf7d
 class Keywords(ReadingKeywords, total=False):
     """Every setting but `model`, which each function names itself. A test holds this equal to `Recipe`."""
 
     epochs: int
-    size: int
+    size: int | tuple[int, int] | str
     bs: int
     lr: float
     augment: str
@@ -39,6 +40,10 @@ class Keywords(ReadingKeywords, total=False):
     validate_on_test: bool
     folds: int
     refit: bool
+    width: int
+    resize: str
+    pad_mode: str
+    decoder: str
     grey: bool
     background: int
     bits: int

@@ -6,6 +6,7 @@ __all__ = [
     "COLUMNS",
     "LABELLING",
     "READING",
+    "FROM_FASTAI",
     "CUSTOM",
     "AUGMENTATIONS",
     "Recipe",
@@ -14,13 +15,13 @@ __all__ = [
     "model_kind",
 ]
 
-# %% ../../nbs/recipe/settings.ipynb #cb2af2b2
+# %% ../../nbs/recipe/settings.ipynb #ef776397
 import codecs
 import difflib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import Field, InitVar, dataclass, field, fields
 from functools import partial
 from numbers import Real
@@ -33,7 +34,9 @@ Settings = dict[str, Any]
 
 COLUMNS = ("file_column", "label_column", "split_column", "group_column")
 LABELLING = ("label_file", "label_pattern", "label_depth")  # each chooses where the labels come from
-READING = (*LABELLING, *COLUMNS, "group_pattern", "exclude", "name_encoding")  # all that decides what is found
+# All that decides what is found:
+READING = (*LABELLING, *COLUMNS, "label_separator", "group_pattern", "exclude", "name_encoding")
+FROM_FASTAI = "fastai:"  # begins the `model` of a run that was saved from a `vision_learner`
 CUSTOM = "custom"  # the `model` of a run that was given an nn.Module
 
 # %% ../../nbs/recipe/settings.ipynb #86e57997
@@ -71,14 +74,14 @@ _schedule = partial(_setting, "the schedule")
 _running = partial(_setting, "how it runs")
 
 
-# %% ../../nbs/recipe/settings.ipynb #4cda0e93
+# %% ../../nbs/recipe/settings.ipynb #c753bd27
 @dataclass(frozen=True)
 class Recipe:
     """Every setting of a run."""
 
     model: str = _main("auto", "mlp, cnn, a timm name, or FILE.py:Name")
     epochs: int = _main(5, "passes over the training images, after any frozen ones", low=1)
-    size: int = _main(128, "side of the square that each image is resized to", low=4, high=2048)
+    size: int = _main(128, "side of the square that each image is resized to, or HEIGHTxWIDTH", low=4, high=2048)
     bs: int = _main(32, "images in a batch", low=1)
     lr: float = _main(1e-3, "peak learning rate of the last layer", low=1e-12)
     augment: str = _main("none", "a named set of the augmentation settings", *AUGMENTATIONS)
@@ -94,12 +97,17 @@ class Recipe:
     label_file: str = _data("", "the label table for a folder or archive, inside it or elsewhere")
     file_column: str = _data("", "the column of a label table that names the files: a heading, or a number from 1")
     label_column: str = _data("", "the column of a label table that names the classes")
+    label_separator: str = _data("", "what parts several labels in a cell: a character, space, or none")
     split_column: str = _data("", "the column of a label table that names the splits")
     group_column: str = _data("", "the column that names groups, such as patients, to keep on one side; or none")
     group_pattern: str = _data("", "a regular expression whose first capture in an image's path is its group")
     exclude: str = _data("", "files or folders to leave out, as globs with commas between them")
     name_encoding: str = _data("", "of the names in an archive, if not UTF-8: cp437, cp1251, gbk, cp932")
 
+    width: int = _pixels(0, "of an input that is not square, whose height is then size", high=4096)
+    resize: str = _pixels("squash", "how a picture of another shape is fitted", "squash", "pad", "crop")
+    pad_mode: str = _pixels("zeros", "what fills the padding", "zeros", "border", "reflection")
+    decoder: str = _pixels("cardfast", "pillow reads files as stock fastai does, ignoring EXIF", "cardfast", "pillow")
     grey: bool = _pixels(False, "read images as one channel")
     background: int = _pixels(128, "grey level behind transparent pixels", high=255)
     bits: int = _pixels(16, "bits that are in use in 16-bit images", low=8, high=16)
@@ -133,7 +141,7 @@ class Recipe:
     relu_logits: bool = _network(False, "a ReLU on the output of mlp or cnn, as some tutorials have")
     zero_head: bool = _network(False, "start the last layer at zero")
 
-    loss: str = _loss("cross_entropy", "binary needs two classes", "cross_entropy", "binary")
+    loss: str = _loss("cross_entropy", "binary needs two classes", "cross_entropy", "binary", "multi_label")
     label_smoothing: float = _loss(0.0, "share of each label spread over all classes", high=0.99)
     class_weights: bool = _loss(False, "weigh each class equally, whatever its size")
 
@@ -182,6 +190,11 @@ class Recipe:
         return self.freeze_epochs + self.epochs
 
     @property
+    def sides(self) -> tuple[int, int]:
+        """The height and width of the model's input."""
+        return self.size, self.width or self.size
+
+    @property
     def valid_bs(self) -> int:
         """Images in a batch of validation. With `turns`, each takes the memory of four."""
         return max(1, self.bs // 4) if self.turns else self.bs
@@ -215,9 +228,9 @@ def _check_pattern(name: str, pattern: str) -> None:
         raise CardfastError(f"{name} {pattern!r} captures nothing. Put the part that you mean in parentheses.")
 
 
-# %% ../../nbs/recipe/settings.ipynb #f4bb0631
+# %% ../../nbs/recipe/settings.ipynb #28a4f12a
 def _checked_text(setting: Field[Any], value: str) -> str:
-    word = as_identifier(value)
+    word = as_identifier(value).replace("squish", "squash")  # fastai's word for it
     if choices := setting.metadata["choices"]:
         if word not in choices:
             raise CardfastError(f"{setting.name} must be one of {', '.join(choices)}, not {value!r}.")
@@ -228,6 +241,10 @@ def _checked_text(setting: Field[Any], value: str) -> str:
         if not re.fullmatch("|leaf|[1-9][0-9]?", word):
             raise CardfastError(f"label_depth must be a number from 1, or leaf, not {value!r}.")
         return word
+    if setting.name == "label_separator":
+        if len(value) > 1 and word not in ("space", "none") and len(value.strip()) != 1:
+            raise CardfastError(f"label_separator must be one character, space or none, not {value!r}.")
+        return "space" if value.isspace() else word if len(word) > 1 else value.strip()
     if setting.name.endswith("_pattern") and value:
         _check_pattern(setting.name, value)
     if setting.name == "name_encoding" and value:
@@ -238,7 +255,7 @@ def _checked_text(setting: Field[Any], value: str) -> str:
     return value
 
 
-# %% ../../nbs/recipe/settings.ipynb #f07ca3e1
+# %% ../../nbs/recipe/settings.ipynb #7d8bf37a
 def _checked(setting: Field[Any], value: Any) -> Any:
     kind: type = type(setting.default)
     if kind is tuple:
@@ -248,6 +265,8 @@ def _checked(setting: Field[Any], value: Any) -> Any:
         number = _checked_number(setting, value, whole=kind is int)
         if setting.name == "folds" and number == 1:
             raise CardfastError("folds must be at least 2, not 1.")
+        if setting.name == "width" and 0 < number < 4:
+            raise CardfastError(f"width must be at least 4, not {number}.")
         return number
     if setting.name in (*COLUMNS, "label_depth") and type(value) is int:
         value = str(value)
@@ -258,29 +277,44 @@ def _checked(setting: Field[Any], value: Any) -> Any:
     return _checked_text(setting, value) if isinstance(value, str) else value
 
 
-# %% ../../nbs/recipe/settings.ipynb #81fda4c4
+# %% ../../nbs/recipe/settings.ipynb #59cf6c32
+def _spelled_out(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """`options`, with a `size` of two sides as `size` and `width`."""
+    for key, value in options.items():
+        if as_identifier(key) != "size":
+            yield key, value
+            continue
+        if isinstance(value, str) and re.fullmatch(r"\s*\d+\s*([x×,]\s*\d+\s*)?", value.lower()):
+            value = [int(side) for side in re.findall(r"\d+", value)]
+        sides = value if isinstance(value, list | tuple) and 0 < len(value) <= 2 else [value]
+        yield from zip(("size", "width"), sides)
+
+
+# %% ../../nbs/recipe/settings.ipynb #f43d4902
 def checked_settings(options: Mapping[str, Any]) -> Settings:
     """`options` under the settings' own names and types, with `augment` spelled out. `None` means not given."""
     known = {setting.name: setting for setting in fields(Recipe)}
     settings: Settings = {}
-    for key, value in options.items():
+    for key, value in _spelled_out(options):
         name = as_identifier(key)
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
             advice = f"Did you mean {close[0]}?" if close else "`cardfast train --help` lists them."
             raise CardfastError(f"Unknown setting {key!r}. {advice}")
-        if name in settings:
+        if name in settings and value is not None:
             raise CardfastError(f"{name} is set twice.")
         if value is not None:
             settings[name] = _checked(known[name], value)
     return AUGMENTATIONS.get(settings.get("augment", ""), {}) | settings
 
 
-# %% ../../nbs/recipe/settings.ipynb #0c341131
-def model_kind(model: str) -> Literal["mlp", "cnn", "timm", "custom"]:
+# %% ../../nbs/recipe/settings.ipynb #0a1882d2
+def model_kind(model: str) -> Literal["mlp", "cnn", "timm", "fastai", "custom"]:
     """Where the network of a recipe's `model` comes from. `custom` is the user's own code."""
     if model == "mlp":
         return "mlp"
     if model == "cnn":
         return "cnn"
+    if model.startswith(FROM_FASTAI):
+        return "fastai"
     return "custom" if model == CUSTOM or ".py:" in model else "timm"

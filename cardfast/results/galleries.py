@@ -3,8 +3,8 @@
 # %% auto #0
 __all__ = ["gallery", "probability_bars"]
 
-# %% ../../nbs/results/galleries.ipynb #2dc30a0e
-from collections.abc import Sequence
+# %% ../../nbs/results/galleries.ipynb #4328c208
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -36,14 +36,14 @@ def gallery(
     return plot
 
 
-# %% ../../nbs/results/galleries.ipynb #d3211d3f
+# %% ../../nbs/results/galleries.ipynb #10663b21
 def probability_bars(
     images: Sequence[np.ndarray],
     captions: Sequence[str],
     tops: Sequence[Sequence[tuple[str, float]]],
-    truths: Sequence[str] = (),
+    truths: Sequence[Collection[str]] = (),
 ) -> Plot:
-    """Each image beside its likeliest classes. With `truths`, the right class is green and a wrong answer red."""
+    """Each image beside its likeliest classes. With `truths`, each right class is green and a wrong answer red."""
     rows, columns = grid_shape(len(images), 2)
     with drawing(5.2 * columns, rows * max(1.7, 0.4 + 0.2 * max(map(len, tops)))) as plot:
         cells = plot.add_gridspec(rows, 2 * columns, width_ratios=[1, 1.3] * columns)
@@ -52,7 +52,7 @@ def probability_bars(
             show_image(left, pixels)
             left.set_title(short(caption, 30), size=7.5)
             colours = [RED if truths else BLUE] + [GREY] * (len(top) - 1)
-            colours = [GREEN if truths and name == truths[place] else colour for (name, _), colour in zip(top, colours)]
+            colours = [GREEN if truths and name in truths[place] else colour for (name, _), colour in zip(top, colours)]
             bars = right.barh(range(len(top)), [share for _, share in top], color=colours)
             right.bar_label(bars, [f"{share:.0%}" for _, share in top], padding=2, size=8)
             right.set_yticks(range(len(top)), [short(name, 20) for name, _ in top], fontsize=8)

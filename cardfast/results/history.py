@@ -7,19 +7,22 @@ __all__ = ["Epoch"]
 from dataclasses import dataclass
 
 
-# %% ../../nbs/results/history.ipynb #531fc3e9
+# %% ../../nbs/results/history.ipynb #ef8dff9b
 @dataclass(frozen=True)
 class Epoch:
-    """One epoch's figures, averaged over images."""
+    """One epoch's figures, averaged over images. A stock fastai Learner may not have measured the accuracies."""
 
     train_loss: float
-    train_accuracy: float
+    train_accuracy: float | None
     valid_loss: float
-    valid_accuracy: float
+    valid_accuracy: float | None
     seconds: float
 
     def __str__(self) -> str:
+        train, valid = (
+            "unknown" if share is None else f"{share:.2%}" for share in (self.train_accuracy, self.valid_accuracy)
+        )
         return (
-            f"train loss {self.train_loss:.4f}, accuracy {self.train_accuracy:.2%}; "
-            f"valid loss {self.valid_loss:.4f}, accuracy {self.valid_accuracy:.2%}; {self.seconds:.1f} s"
+            f"train loss {self.train_loss:.4f}, accuracy {train}; "
+            f"valid loss {self.valid_loss:.4f}, accuracy {valid}; {self.seconds:.1f} s"
         )

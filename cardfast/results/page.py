@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Section", "Duel", "duel", "leader", "page"]
 
-# %% ../../nbs/results/page.ipynb #d2538ca6
+# %% ../../nbs/results/page.ipynb #1e7e5c10
 import base64
 import io
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from .charts import confusion_chart, history_chart, reliability_chart
+from .charts import confusion_chart, history_chart, reliability_chart, trade_off_chart
 from .figure import Plot
-from .metrics import Evaluation, chance_of_difference
+from .metrics import Evaluation
 
 
 # %% ../../nbs/results/page.ipynb #545293ea
@@ -43,67 +43,59 @@ def _embedded(image: Plot | np.ndarray) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
 
 
-# %% ../../nbs/results/page.ipynb #c5d6a9ee
+# %% ../../nbs/results/page.ipynb #d5719874
 class Duel(NamedTuple):
     """Two runs on the images that they share, the better first."""
 
     names: tuple[str, str]
-    accuracies: tuple[float, float]
+    scores: tuple[float, float]
     images: int
     chance: float  # of such a difference between equally good models
 
     def __str__(self) -> str:
         first, second = self.names
-        if self.accuracies[0] == self.accuracies[1]:
+        if self.scores[0] == self.scores[1]:
             return f"{first} and {second} tie, which is within noise"
         if self.chance < 0.05:
             return f"{first} beats {second} by more than noise (p = {self.chance:.2g})"
         return f"{first} is ahead of {second}, but within noise (p = {self.chance:.2g})"
 
 
-# %% ../../nbs/results/page.ipynb #ccf62b22
+# %% ../../nbs/results/page.ipynb #a85ec8a0
 def _keys(section: Section) -> list[tuple[int, str]]:
     """Each image by its content and label."""
-    labels = [section.result.classes[label] for label in section.result.labels]
-    return list(zip(section.file_hashes, labels))
+    return list(zip(section.file_hashes, map(section.result.label_text, range(section.result.total))))
 
 
-# %% ../../nbs/results/page.ipynb #f78fdae6
-def _answers(section: Section) -> dict[tuple[int, str], bool]:
-    """Whether the run was right, for each image that its headline counts."""
-    result = section.result
-    return {key: right for key, right, counted in zip(_keys(section), result.right, result.counted) if counted}
+# %% ../../nbs/results/page.ipynb #dd8f9994
+def _counted(section: Section) -> dict[tuple[int, str], int]:
+    """The place of each image that the run's headline counts."""
+    return {key: place for place, (key, counted) in enumerate(zip(_keys(section), section.result.counted)) if counted}
 
 
-# %% ../../nbs/results/page.ipynb #132b6769
+# %% ../../nbs/results/page.ipynb #cd2eb42e
 def duel(first: Section, second: Section) -> Duel | None:
-    """How two runs compare, if they share any images."""
-    first_answers, second_answers = _answers(first), _answers(second)
-    shared = list(first_answers.keys() & second_answers.keys())
-    if not shared:
+    """How two runs compare, if they share a kind of score and any images."""
+    first_places, second_places = _counted(first), _counted(second)
+    shared = sorted(first_places.keys() & second_places.keys())
+    if not shared or type(first.result) is not type(second.result):
         return None
-    first_right = np.array([first_answers[key] for key in shared])
-    second_right = np.array([second_answers[key] for key in shared])
-    if first_right.mean() < second_right.mean():
+    ours = first.result.among(np.array([first_places[key] for key in shared]))
+    theirs = second.result.among(np.array([second_places[key] for key in shared]))
+    if ours.score < theirs.score:
         return duel(second, first)
-    accuracies = float(first_right.mean()), float(second_right.mean())
-    families = None
-    if first.result.families is not None:
-        family_of = dict(zip(_keys(first), first.result.families))
-        families = np.array([family_of[key] for key in shared])
-    chance = chance_of_difference(first_right, second_right, families)
-    return Duel((first.name, second.name), accuracies, len(shared), chance)
+    return Duel((first.name, second.name), (ours.score, theirs.score), len(shared), ours.chance_of_difference(theirs))
 
 
-# %% ../../nbs/results/page.ipynb #9bc4eae9
+# %% ../../nbs/results/page.ipynb #36bd7cf6
 def leader(sections: Sequence[Section]) -> Section | None:
     """The run with the best score, if all were scored on the same images."""
     if any(sorted(_keys(section)) != sorted(_keys(sections[0])) for section in sections[1:]):
         return None
-    return max(sections, key=lambda section: section.result.headline_accuracy)
+    return max(sections, key=lambda section: section.result.headline.score)
 
 
-# %% ../../nbs/results/page.ipynb #815a5a98
+# %% ../../nbs/results/page.ipynb #ef00c8aa
 def page(sections: Sequence[Section]) -> str:
     """The report of one run, or of several side by side."""
     pages = jinja2.Environment(
@@ -117,4 +109,5 @@ def page(sections: Sequence[Section]) -> str:
         curves=history_chart({section.name: section.history for section in sections}),
         confusion_chart=confusion_chart,
         reliability_chart=reliability_chart,
+        trade_off_chart=trade_off_chart,
     )

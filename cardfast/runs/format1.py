@@ -18,10 +18,10 @@ def upgraded_description(stored: dict[str, Any]) -> dict[str, Any]:
     return upgraded
 
 
-# %% ../../nbs/runs/format1.ipynb #08e26d37
+# %% ../../nbs/runs/format1.ipynb #7f77be24
 def upgraded_results(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The arrays of a `results.safetensors` of any format, with those that format 1 lacks."""
-    return {"least_confidence": np.array(0.5, np.float32)} | arrays
+    return {"least_confidence": np.array(0.5, np.float32), "thresholds": np.array(0, np.float32)} | arrays
 
 
 # %% ../../nbs/runs/format1.ipynb #1fc7a6ed

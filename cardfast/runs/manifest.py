@@ -18,7 +18,7 @@ __all__ = [
     "is_run",
 ]
 
-# %% ../../nbs/runs/manifest.ipynb #352066c9
+# %% ../../nbs/runs/manifest.ipynb #784f4acc
 import hashlib
 import json
 import os
@@ -42,6 +42,7 @@ from ..errors import CardfastError, cause, printable, quoted
 from ..files import PathLike, atomic, write_text
 from ..recipe.settings import Recipe
 from ..results.history import Epoch
+from ..task import task_for
 from .format1 import upgraded_description, upgraded_results
 from .split_file import read_split_file
 
@@ -105,7 +106,7 @@ def read_hashed(path: Path, sha256: str) -> bytes:
     return content
 
 
-# %% ../../nbs/runs/manifest.ipynb #3f5aca88
+# %% ../../nbs/runs/manifest.ipynb #dec1fd4d
 @dataclass(repr=False)
 class Run:
     """A run's folder and what it says about itself. It is finished once it has `weights_sha256`."""
@@ -129,9 +130,13 @@ class Run:
     fold_accuracies: list[float] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        score = f"valid accuracy {self.kept_epoch.valid_accuracy:.2%}" if self.history else "no epochs"
+        score = "no epochs"
+        if self.history:
+            score = f"valid loss {self.kept_epoch.valid_loss:.4f}"
+            if self.recipe.loss != "multi_label" and self.kept_epoch.valid_accuracy is not None:
+                score = f"valid accuracy {self.kept_epoch.valid_accuracy:.2%}"
         if self.fold_accuracies:
-            score = f"held-out accuracy {np.mean(self.fold_accuracies):.2%}"
+            score = f"held-out {task_for(self.recipe.loss).score_name} {np.mean(self.fold_accuracies):.2%}"
         return f"{self.path}: {self.recipe.model}, {len(self.classes):,} classes, {score}"
 
     @property
@@ -163,8 +168,9 @@ class Run:
         """What belongs beside any score of this run."""
         if not self.folds:
             return self.caveats
-        line = "Over {count} folds: mean accuracy {mean:.2%}, standard deviation {std:.2%}."
-        return [*self.caveats, line.format(count=len(self.fold_accuracies), **self.folds)]
+        name = task_for(self.recipe.loss).score_name.removeprefix("mean ")
+        line = "Over {count} folds: mean {name} {mean:.2%}, standard deviation {std:.2%}."
+        return [*self.caveats, line.format(name=name, count=len(self.fold_accuracies), **self.folds)]
 
     @cached_property
     def table(self) -> ImageTable:

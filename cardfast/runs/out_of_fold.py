@@ -13,7 +13,7 @@ import numpy as np
 from ..task import Task
 
 
-# %% ../../nbs/runs/out_of_fold.ipynb #1a2db4b1
+# %% ../../nbs/runs/out_of_fold.ipynb #b9ed7fa3
 @dataclass(frozen=True, eq=False)
 class OutOfFold:
     """A row for each image that some model was validated on."""
@@ -44,10 +44,10 @@ class OutOfFold:
         return {f"folds_{name}": np.ascontiguousarray(column) for name, column in vars(self).items()}
 
     def accuracies(self, task: Task) -> list[float]:
-        """Of each fold, without its leaked images unless that leaves none."""
-        right = task.is_right(self.logits, self.label)
+        """The task's score on each fold, without its leaked images unless that leaves none."""
         accuracies = []
         for fold in np.unique(self.fold):
             unseen = (self.fold == fold) & ~self.trained
-            accuracies.append(float(right[unseen if unseen.any() else self.fold == fold].mean()))
+            counted = unseen if unseen.any() else self.fold == fold
+            accuracies.append(task.score(self.logits[counted], self.label[counted]))
         return accuracies

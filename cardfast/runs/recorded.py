@@ -3,9 +3,9 @@
 # %% auto #0
 __all__ = ["DataGone", "check_portable", "recorded_images", "tables_shown"]
 
-# %% ../../nbs/runs/recorded.ipynb #498b576b
+# %% ../../nbs/runs/recorded.ipynb #583da768
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from ..data.decoding.cache import decode
 from ..data.decoding.pixels import Preprocessing
 from ..data.names import Names, positions
 from ..data.sources.scan import scan, tree_of, with_files
-from ..data.table import ImageTable, Row
+from ..data.table import ImageTable
 from ..errors import CardfastError, first_few, note, quoted
+from ..recipe.choices import for_own_data
 from .manifest import Provenance, Run, open_run
 
 
@@ -33,36 +34,36 @@ def check_portable(portable: bool) -> None:
         )
 
 
-# %% ../../nbs/runs/recorded.ipynb #4ed8b6bd
+# %% ../../nbs/runs/recorded.ipynb #bdb9bb52
 def _as_recorded(run: Run) -> ImageTable:
-    labels = dict(zip(run.table.path, run.table.label.tolist()))
+    row_of = {path: row for row, path in enumerate(run.table.path)}
     for encoding in (run.recipe.name_encoding, "cp437"):  # format 1 took names that were not UTF-8 for the second
         tree = tree_of(run.source, encoding)
-        stamps = {path: stamp for path in sorted(labels) if (stamp := tree.stamp(path))}
-        if len(stamps) == len(labels) or not tree.zipped:
+        stamps = {path: stamp for path in sorted(row_of) if (stamp := tree.stamp(path))}
+        if len(stamps) == len(row_of) or not tree.zipped:
             break
     if not stamps:
         raise CardfastError("None of its images is there.")
-    rows = [Row(path, run.classes[labels[path]], "") for path in stamps]
-    return with_files(ImageTable.from_rows(run.source, rows), tree, stamps)
+    still_there = run.table[np.array([row_of[path] for path in stamps])]
+    return with_files(still_there.as_split("train"), tree, stamps)
 
 
-# %% ../../nbs/runs/recorded.ipynb #abed6bd0
+# %% ../../nbs/runs/recorded.ipynb #c3f845f7
 def _has_lost_images(run: Run, found: ImageTable) -> bool:
     """Whether a scan lacks a class for any recorded image that is still there."""
-    known = found.path[found.labels_among(run.classes) >= 0]
+    known = found.path[found.labels_among(run.classes)[1]]
     lacking = run.table.path[positions(run.table.path.hashes(), known.hashes()) < 0]
     return any(found.tree and found.tree.stamp(path) for path in lacking)
 
 
-# %% ../../nbs/runs/recorded.ipynb #fa2daac5
+# %% ../../nbs/runs/recorded.ipynb #db8c1804
 def _scan_again(run: Run, exactly: bool) -> ImageTable:
     is_of_other_rules = not run.reading  # format 1
     try:
         if run.provenance.own_labels or (is_of_other_rules and exactly):
             return _as_recorded(run)
         try:
-            found = scan(run.source, asdict(run.recipe))
+            found = scan(run.source, for_own_data(run.recipe), classes=run.classes)
             return _as_recorded(run) if is_of_other_rules and _has_lost_images(run, found) else found
         except CardfastError as error:
             table = _as_recorded(run)
@@ -82,13 +83,14 @@ def _summary(changes: dict[str, Names]) -> str:
     return "; ".join(f"{len(paths):,} {kind} ({first_few(paths, 3)})" for kind, paths in changes.items() if len(paths))
 
 
-# %% ../../nbs/runs/recorded.ipynb #2cb2074b
+# %% ../../nbs/runs/recorded.ipynb #ce1cd129
 def recorded_images(run: Run, exactly: bool = False) -> ImageTable:
     """A run's images as they are today, in the run's own splits."""
     check_portable(run.portable)
     then = run.table
     now = decode(_scan_again(run, exactly), Preprocessing.of(run.recipe))
-    now = replace(now, classes=run.classes, label=now.labels_among(run.classes), skipped=run.skipped)
+    labels, is_known = now.labels_among(run.classes)
+    now = replace(now, classes=run.classes, label=labels, skipped=run.skipped)
 
     rows = positions(then.path.hashes(), now.path.hashes())  # for each recorded image, its row today
     added = np.setdiff1d(np.arange(len(now)), rows)
@@ -100,9 +102,11 @@ def recorded_images(run: Run, exactly: bool = False) -> ImageTable:
     same_file = np.append(now.file_hash, np.uint64(0))[rows] == then.file_hash
     same_pixels = np.append(now.pixel_hash, np.uint64(0))[rows] == then.pixel_hash  # as after a change of metadata
     is_intact = is_there & (same_file | same_pixels)
-    labels = np.append(now.label, -1)[rows]
-    is_usable = is_intact & (labels >= 0)
-    relabelled = then.path[is_usable & (labels != then.label)]
+    is_usable = is_intact & np.append(is_known, False)[rows]
+    label_now, label_then = np.split(
+        then.task.keys(np.concatenate([labels[rows[is_usable]], then.label[is_usable]])), 2
+    )
+    relabelled = then.path[is_usable][label_now != label_then]
     changes = {
         "removed": then.path[~is_there],
         "edited": then.path[is_there & ~is_intact],

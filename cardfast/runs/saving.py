@@ -12,7 +12,6 @@ from pathlib import Path
 import safetensors.numpy
 import torch
 
-from ..data.families import find_families
 from ..data.table import ImageTable
 from ..recipe.settings import Recipe
 from ..training import distributed
@@ -62,7 +61,7 @@ def begin_run(folder: Path, recipe: Recipe, table: ImageTable, provenance: Prove
     return run
 
 
-# %% ../../nbs/runs/saving.ipynb #eb8d3136
+# %% ../../nbs/runs/saving.ipynb #d12590af
 def finish_run(run: Run, trained: TrainedModel) -> Run:
     """Store the weights, the calibration and the held-out logits."""
     arrays = trained.calibration.arrays()
@@ -73,7 +72,7 @@ def finish_run(run: Run, trained: TrainedModel) -> Run:
         logits, _ = trained.outputs(split)
         arrays[f"{split}_logits"] = logits.numpy()
         arrays[f"{split}_trained"], arrays[f"{split}_validated"] = trained.exposure(split)
-        arrays[f"{split}_families"] = find_families(trained.images.subset(split))
+        arrays[f"{split}_families"] = trained.families(split)
     run.results_sha256 = write_hashed(run.path / RESULTS, safetensors.numpy.save(arrays))
     run.weights_sha256 = write_hashed(run.path / WEIGHTS, as_safetensors(trained.model.state_dict()))
     run.history = list(trained.history)

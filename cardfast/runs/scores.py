@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["headline_split", "scored_images", "stored_evaluation"]
 
-# %% ../../nbs/runs/scores.ipynb #6cefcbd2
+# %% ../../nbs/runs/scores.ipynb #cd92bcbc
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..data.leaks import Exposure, find_exposure
 from ..data.table import ImageTable
 from ..errors import CardfastError
 from ..results.metrics import Evaluation
+from ..results.multi_label import evaluation_type
 from ..task import task_for
 from .manifest import Run
 from .out_of_fold import OutOfFold
@@ -35,7 +36,7 @@ def headline_split(run: Run) -> str:
     return "test" if "test" in run.counts else "folds" if run.fold_accuracies else "valid"
 
 
-# %% ../../nbs/runs/scores.ipynb #5eee76ff
+# %% ../../nbs/runs/scores.ipynb #0581492c
 def scored_images(run: Run, split: str) -> ImageTable:
     """The recorded images of a split, in the order of the stored answers."""
     if split != "folds":
@@ -46,11 +47,12 @@ def scored_images(run: Run, split: str) -> ImageTable:
     pool = run.table.subset("train") if run.recipe.refit else run.table[run.table.split != "test"]
     pool = pool[np.isin(pool.file_hash, answers.file_hash)]
     rows = np.empty(len(pool), int)
-    rows[np.lexsort((answers.label, answers.file_hash))] = np.lexsort((pool.label, pool.file_hash))
+    keys = pool.task.keys
+    rows[np.lexsort((keys(answers.label), answers.file_hash))] = np.lexsort((keys(pool.label), pool.file_hash))
     return pool[rows]
 
 
-# %% ../../nbs/runs/scores.ipynb #8bde46d8
+# %% ../../nbs/runs/scores.ipynb #8de01509
 def stored_evaluation(run: Run, split: str | None = None) -> Evaluation:
     """A run's result as it was when the run ended, by default on its `headline_split`."""
     split = split or headline_split(run)
@@ -59,7 +61,7 @@ def stored_evaluation(run: Run, split: str | None = None) -> Evaluation:
     if split == "folds":  # each fold's model stopped early by its own fold, if at all
         arrays["folds_validated"] = np.full(len(images), run.recipe.patience > 0)
     task = task_for(run.recipe.loss)
-    return Evaluation(
+    return evaluation_type(task)(
         split,
         run.classes,
         list(images.path),
@@ -67,6 +69,7 @@ def stored_evaluation(run: Run, split: str | None = None) -> Evaluation:
         task.probabilities(arrays[f"{split}_logits"] / arrays["temperature"]),
         _exposure(run, split, arrays),
         task=task,
+        thresholds=arrays["thresholds"],
         families=arrays.get(f"{split}_families"),
         remarks=run.remarks(),
     )

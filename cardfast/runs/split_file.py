@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["write_split_file", "read_split_file"]
 
-# %% ../../nbs/runs/split_file.ipynb #735963fc
+# %% ../../nbs/runs/split_file.ipynb #66e3980f
 import json
 from pathlib import Path
 from typing import Any
@@ -17,22 +17,22 @@ from ..data.table import ImageTable
 from ..files import atomic
 from ..imports import paused_gc
 
-_COLUMNS = {"label": np.int64, "file_hash": np.uint64, "pixel_hash": np.uint64}  # of a row, after its path
-_OPTIONAL = {"group": np.uint64}  # last, and only if the data has groups
+_HASHES = ("file_hash", "pixel_hash", "group")  # of a row, after its path and label; the last only if there are groups
 _ROWS_AT_ONCE = 4096
 
 
-# %% ../../nbs/runs/split_file.ipynb #a066dbcd
+# %% ../../nbs/runs/split_file.ipynb #8dc12d3f
 def write_split_file(path: Path, table: ImageTable) -> None:
     """Write JSON: for each split, a row for each image."""
     with atomic(path) as draft, draft.open("w", encoding="ascii") as file:
         file.write("{")
         for number, split in enumerate(table.counts):
             images = table.subset(split)
-            rows = zip(
-                images.path,
-                *(getattr(images, column).data for column in _COLUMNS | (_OPTIONAL if len(table.group) else {})),
+            labels = (
+                images.label.data if images.label.ndim == 1 else (np.flatnonzero(row).tolist() for row in images.label)
             )
+            hashes = (getattr(images, name) for name in _HASHES)
+            rows = zip(images.path, labels, *(column.data for column in hashes if len(column)))
             file.write(f', "{split}": [' if number else f'"{split}": [')
             for place, some_rows in enumerate(chunks(rows, _ROWS_AT_ONCE)):
                 text = json.dumps(some_rows)[1:-1]
@@ -41,7 +41,18 @@ def write_split_file(path: Path, table: ImageTable) -> None:
         file.write("}")
 
 
-# %% ../../nbs/runs/split_file.ipynb #8464c8a5
+# %% ../../nbs/runs/split_file.ipynb #343d2853
+def _labels(stored: list[Any], classes: int) -> np.ndarray:
+    """From an index for each image, or a list of them."""
+    if not isinstance(stored[0], list):
+        return np.array(stored, np.int64)
+    marks = np.zeros((len(stored), classes), bool)
+    for row, indices in enumerate(stored):
+        marks[row, indices] = True
+    return marks
+
+
+# %% ../../nbs/runs/split_file.ipynb #8eb15a52
 @paused_gc()
 def read_split_file(path: Path, source: str, classes: list[str]) -> ImageTable:
     """The table again, without its files or pixels."""
@@ -49,9 +60,8 @@ def read_split_file(path: Path, source: str, classes: list[str]) -> ImageTable:
         stored = json.load(file)
     splits = [split for split in SPLITS if split in stored]
     rows = [row for split in splits for row in stored[split]]
-    kinds = list((_COLUMNS | _OPTIONAL).items())[: len(rows[0]) - 1]
-    columns: dict[str, Any] = {}
-    for place, (column, kind) in enumerate(kinds, 1):
-        columns[column] = np.fromiter((row[place] for row in rows), kind)
+    columns: dict[str, Any] = {"label": _labels([row[1] for row in rows], len(classes))}
+    for place, name in enumerate(_HASHES[: len(rows[0]) - 2], 2):
+        columns[name] = np.fromiter((row[place] for row in rows), np.uint64)
     split_column = np.repeat(np.array(splits, "U5"), [len(stored[split]) for split in splits])
     return ImageTable(source, classes, path=Names.of(row[0] for row in rows), split=split_column, **columns)

@@ -3,16 +3,18 @@
 # %% auto #0
 __all__ = ["TrainedModel"]
 
-# %% ../../nbs/runs/trained.ipynb #4f435aff
+# %% ../../nbs/runs/trained.ipynb #5ec662f7
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..data.decoding.pixels import Preprocessing
+from ..data.families import find_families
 from ..data.leaks import Exposure, find_exposure
 from ..data.table import ImageTable
 from ..errors import CardfastError, note
@@ -20,6 +22,8 @@ from ..models.calibration import ENOUGH_IMAGES, Calibration, calibrate, with_pro
 from ..models.classifier import Classifier
 from ..recipe.settings import Recipe
 from ..results.history import Epoch
+from ..results.metrics import Evaluation
+from ..results.multi_label import evaluation_type
 from ..training.device import pick_device
 from ..training.inference import logits_and_features
 from ..training.start import accelerated
@@ -32,7 +36,7 @@ from .weights import is_finite, read_classifier
 _PROTOTYPE_IMAGES = 500
 
 
-# %% ../../nbs/runs/trained.ipynb #c8e71fec
+# %% ../../nbs/runs/trained.ipynb #ededc9ea
 @dataclass(eq=False, repr=False)
 class TrainedModel:
     """A model with its preprocessing, classes and calibration, and the way back to what it was trained on."""
@@ -43,7 +47,9 @@ class TrainedModel:
     provenance: Provenance
     origin: Run | ImageTable  # what knows its training images
     out_of_fold: OutOfFold | None = None
+    own_logits: Callable[[ImageTable], Tensor] | None = None  # for validation images, from a user's own Learner
     _outputs: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    _families: dict[str, np.ndarray] = field(default_factory=dict)
     _exposures: dict[str, Exposure] = field(default_factory=dict)
 
     @classmethod
@@ -97,6 +103,12 @@ class TrainedModel:
             self._exposures[split] = self.exposure_to(self.images.subset(split))
         return self._exposures[split]
 
+    def families(self, split: str) -> np.ndarray:
+        """Which images of one of its own splits are related, worked out once."""
+        if split not in self._families:
+            self._families[split] = find_families(self.images.subset(split))
+        return self._families[split]
+
     def outputs(self, split: str) -> tuple[Tensor, Tensor]:
         """The logits and features of one of its own splits, worked out once."""
         if split not in self._outputs:
@@ -112,34 +124,50 @@ class TrainedModel:
         return unfitted, unfitted.familiarity(features), examples.label
 
     def validation_answers(self, fold: int = 0) -> OutOfFold:
-        """Its answers for its validation split, as the fold `fold`. Each image is a family of its own."""
+        """Its answers for its validation split, as the fold `fold`."""
         valid = self.images.subset("valid")
         logits, features = self.outputs("valid")
         familiarity = self._prototypes[0].familiarity(features).numpy()
         folds, trained = np.full(len(valid), fold), self.exposure("valid").trained
         return OutOfFold(
-            folds, valid.file_hash, valid.label, logits.numpy(), familiarity, trained, np.arange(len(valid))
+            folds, valid.file_hash, valid.label, logits.numpy(), familiarity, trained, self.families("valid")
         )
 
-    @cached_property
-    def calibration(self) -> Calibration:
-        """Unless it was stored, it is fitted to the out-of-fold answers, or else to the validation split."""
+    def _usable_answers(self) -> OutOfFold:
+        """The out-of-fold answers, or else those for the validation split; without the images that it trained on."""
         answers = self.out_of_fold or self.validation_answers()
         usable = ~answers.trained  # a model is too sure of what it has learned by heart
         if usable.sum() < min(ENOUGH_IMAGES, len(usable) / 2):
-            usable[:] = True
-        if usable.sum() < ENOUGH_IMAGES:
+            return answers
+        return OutOfFold(*(column[usable] for column in vars(answers).values()))
+
+    def validation_result(self) -> Evaluation:
+        """The calibrated answers on which a threshold may be fitted."""
+        answers = self._usable_answers()
+        task, calibration = self.model.task, self.calibration
+        probabilities = calibration.probabilities(torch.tensor(answers.logits)).numpy()
+        options: dict[str, Any] = {
+            "task": task,
+            "families": answers.families,
+            "thresholds": calibration.thresholds.numpy(),
+        }
+        return evaluation_type(task)("valid", self.classes, [], answers.label, probabilities, **options)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """Unless it was stored, it is fitted now."""
+        answers = self._usable_answers()
+        if len(answers.label) < ENOUGH_IMAGES:
             note(
-                f'Only {usable.sum()} validation images, too few to calibrate on: confidence and "not sure" are rough. '
-                f"It takes {ENOUGH_IMAGES}; --folds validates on every image."
+                f"Only {len(answers.label)} validation images, too few to calibrate on: confidence and "
+                f'"not sure" are rough. It takes {ENOUGH_IMAGES}; --folds validates on every image.'
             )
         unfitted, train_familiarity, train_labels = self._prototypes
-        logits, familiarity = torch.tensor(answers.logits[usable]), torch.tensor(answers.familiarity[usable])
-        return calibrate(unfitted, logits, familiarity, answers.label[usable], train_familiarity, train_labels)
+        logits, familiarity = torch.tensor(answers.logits), torch.tensor(answers.familiarity)
+        return calibrate(unfitted, logits, familiarity, answers.label, train_familiarity, train_labels)
 
 
-# %% ../../nbs/runs/trained.ipynb #110ffc94
+# %% ../../nbs/runs/trained.ipynb #4cd1c8ab
 def _some_of_each_class(train: ImageTable) -> ImageTable:
     each = max(3, _PROTOTYPE_IMAGES // len(train.classes))
-    by_class = (np.flatnonzero(train.label == label) for label in range(len(train.classes)))
-    return train[np.concatenate([rows[:: len(rows) // each + 1] for rows in by_class])]
+    return train[np.concatenate([rows[:: len(rows) // each + 1] for rows in train.rows_by_class()])]

@@ -12,7 +12,7 @@ __all__ = [
     "read_classifier",
 ]
 
-# %% ../../nbs/runs/weights.ipynb #f9874567
+# %% ../../nbs/runs/weights.ipynb #c1e13f8c
 import copy
 import zlib
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from ..errors import CardfastError, cause
 from ..models.building import build_classifier
 from ..models.classifier import Classifier
+from ..models.fastai_models import Resample
 from ..recipe.settings import CUSTOM, Recipe, model_kind
 from .manifest import WEIGHTS, Run, read_hashed, reading
 
@@ -95,10 +96,12 @@ def read_weights(run: Run) -> dict[str, Tensor]:
         return safetensors.torch.load(read_hashed(path, run.weights_sha256))
 
 
-# %% ../../nbs/runs/weights.ipynb #b9d18559
+# %% ../../nbs/runs/weights.ipynb #4533a3ea
 def read_classifier(run: Run, model: str | nn.Module | None = None) -> Classifier:
     """A finished run's model, on the CPU."""
     recipe, module = with_module(run.recipe, model)
-    classifier = build_classifier(recipe, run.shape, len(run.classes), copy.deepcopy(module))
-    set_weights(classifier, read_weights(run))
+    weights = read_weights(run)
+    module, resample = copy.deepcopy(module), Resample.in_weights(weights)
+    classifier = build_classifier(recipe, run.shape, len(run.classes), module, resample=resample)
+    set_weights(classifier, weights)
     return classifier.eval()

@@ -23,7 +23,7 @@ from ..errors import CardfastError, cause, printable
 from ..task import Task
 
 
-# %% ../../nbs/serving/answers.ipynb #1b038908
+# %% ../../nbs/serving/answers.ipynb #0ad8e2d4
 @dataclass(frozen=True)
 class Prediction:
     """The answer for one image, or the `error` that prevented one."""
@@ -36,19 +36,27 @@ class Prediction:
     error: str = ""
     pixels: np.ndarray | None = field(default=None, repr=False, compare=False)
     reason: str = ""  # why it is not sure
+    labels: list[str] | None = None  # where an image may have several: all that it has, the likeliest first
+
+    @property
+    def text(self) -> str:
+        """The label or the labels."""
+        return self.label if self.labels is None else "; ".join(self.labels) or "none"
 
     def as_json(self) -> dict[str, Any]:
         if self.error:
             return {"path": self.path, "error": self.error}
         top = [{"label": label, "confidence": confidence} for label, confidence in self.top]
         answer = {"path": self.path, "label": self.label, "confidence": self.confidence, "sure": self.sure, "top": top}
+        if self.labels is not None:
+            answer["labels"] = self.labels
         return answer if self.sure else answer | {"reason": self.reason}
 
     def __str__(self) -> str:
         if self.error:
             return printable(f"{'error':>6}  {self.path}: {self.error}")
-        others = "".join(f"; {label} {confidence:.1%}" for label, confidence in self.top[1:])
-        label = self.label if self.sure else f"{self.label} (not sure)"
+        others = "".join(f"; {label} {confidence:.1%}" for label, confidence in self.top if label != self.label)
+        label = self.text if self.sure else f"{self.text} (not sure)"
         reason = "" if self.sure else f"  [{self.reason}]"
         return printable(f"{self.confidence:6.1%}  {label:24}  {self.path}{others}{reason}")
 
@@ -97,7 +105,7 @@ def _sources(source: Any) -> Iterator[_Source]:
         yield from ((os.path.join(source, name), partial(_refuse, reason)) for name, reason in contents.skipped)
 
 
-# %% ../../nbs/serving/answers.ipynb #884a690e
+# %% ../../nbs/serving/answers.ipynb #16c48d94
 class BasePredictor(ABC):
     """A classifier of images. Subclasses say how pixels become probabilities."""
 
@@ -105,6 +113,7 @@ class BasePredictor(ABC):
     preprocessing: Preprocessing
     task = Task()
     least_confidence = 0.5
+    thresholds: Any = 0.0  # as `Task.decide` takes them
 
     @abstractmethod
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -112,9 +121,14 @@ class BasePredictor(ABC):
 
     def _prediction(self, path: str, probabilities: np.ndarray, sure: bool, top: int) -> Prediction:
         best = [(self.classes[label], float(probabilities[label])) for label in self.task.ranking(probabilities, top)]
-        label, confidence = best[0]
+        decision = self.task.decide(probabilities, self.thresholds)
+        labels = None
+        if decision.ndim:  # a yes or no for each class
+            ranked = self.task.ranking(probabilities, len(decision))
+            labels, decision = [self.classes[label] for label in ranked if decision[label]], ranked[0]
+        label, confidence = self.classes[decision], float(probabilities[decision])
         doubt = "low confidence" if confidence < self.least_confidence else "unlike the training images"
-        return Prediction(path, label, confidence, sure, best, reason="" if sure else doubt)
+        return Prediction(path, label, confidence, sure, best, reason="" if sure else doubt, labels=labels)
 
     def _answer(self, top: int, keep_pixels: bool, sources: list[_Source]) -> list[Prediction]:
         answers, pixels = {}, {}
@@ -134,7 +148,7 @@ class BasePredictor(ABC):
         """An answer or an error for each of `images`, in order, as they are ready."""
         if top < 1:
             raise CardfastError(f"top must be at least 1, not {top}.")
-        batch_size = max(1, min(64, 2**16 // self.preprocessing.size**2))
+        batch_size = max(1, min(64, 2**16 // self.preprocessing.area))
         batches = ordered_map(partial(self._answer, top, keep_pixels), chunks(_sources(images), batch_size))
         return (answer for batch in batches for answer in batch)
 

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["EXPORT_FORMAT", "Predictor"]
 
-# %% ../../nbs/serving/predictor.ipynb #6a695d96
+# %% ../../nbs/serving/predictor.ipynb #d3868008
 import json
 import os
 import zlib
@@ -14,6 +14,7 @@ import onnxruntime
 from ..data.decoding.pixels import Preprocessing
 from ..errors import CardfastError, cause
 from ..files import PathLike
+from ..task import task_for
 from .answers import BasePredictor
 
 EXPORT_FORMAT = 2
@@ -28,7 +29,7 @@ def _is_damaged(content: bytes, checksum: dict[str, int] | None) -> bool:
     return b"cardfast_format" in content[end : end + 24] and zlib.crc32(memoryview(content)[:end]) != checksum["crc32"]
 
 
-# %% ../../nbs/serving/predictor.ipynb #a1ec784c
+# %% ../../nbs/serving/predictor.ipynb #ded2069a
 class Predictor(BasePredictor):
     """Predicts with a file from `cardfast.export`. Threads may share one."""
 
@@ -53,6 +54,8 @@ class Predictor(BasePredictor):
             self.classes = self.metadata["classes"]
             self.preprocessing = Preprocessing(**self.metadata["preparation"])
             self.least_confidence = self.metadata["not_sure"]["least_confidence"]
+            self.task = task_for(self.metadata["recipe"]["loss"])
+            self.thresholds = np.array(self.metadata.get("thresholds", 0), np.float32)
         except (KeyError, ValueError, TypeError):
             raise CardfastError(f"{path} is not a cardfast model. `cardfast export` makes one.") from None
         if _is_damaged(content, self.metadata.get("checksum")):

@@ -14,13 +14,13 @@ from .loader import Loader
 from .seeding import RandomState, seed_step
 
 
-# %% ../../nbs/training/inference.ipynb #5ac787cc
+# %% ../../nbs/training/inference.ipynb #4a62786d
 @torch.no_grad()
 @torch_settings()
 def logits_and_features(model: Classifier, table: ImageTable) -> tuple[Tensor, Tensor]:
     """For each image, in float32 and on the CPU: its logits, and the features that they were made from."""
     model.eval()
-    pixels_an_image = model.views * table.preprocessing.size**2
+    pixels_an_image = model.views * table.preprocessing.area
     batch_size = max(1, min(256, 2**18 // pixels_an_image))  # so that activations stay near the processor's cache
     done = 0
     with RandomState():

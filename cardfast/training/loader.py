@@ -14,15 +14,17 @@ __all__ = [
     "TrainLoader",
 ]
 
-# %% ../../nbs/training/loader.ipynb #d0435c80
+# %% ../../nbs/training/loader.ipynb #5e4b1c73
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..accelerate.transfer import keep_on_gpu, pixels_on, to_device
-from ..augment.transforms import augment
+from ..augment.transforms import augment, sides_to_crop
+from ..data.decoding.cache import with_preprocessing
 from ..data.table import ImageTable
 from ..recipe.settings import Recipe
 from . import distributed
@@ -56,12 +58,13 @@ def as_floats(pixels: Tensor) -> Tensor:
     return pixels.float().div_(255) if pixels.dtype == torch.uint8 else pixels.float()
 
 
-# %% ../../nbs/training/loader.ipynb #915f3342
+# %% ../../nbs/training/loader.ipynb #cbc6e176
 def load_batch(table: ImageTable, rows: np.ndarray, device: str | torch.device = "cpu") -> Batch:
     """The unchanged images of `rows`, and their labels."""
     pixels = pixels_on(device, table, rows)
     images = as_floats(pixels.permute(0, 3, 1, 2).contiguous())
-    return images, to_device(torch.from_numpy(table.label[rows]), device)
+    labels = to_device(torch.from_numpy(table.label[rows]), device)
+    return images, labels.float() if labels.dtype == torch.bool else labels
 
 
 # %% ../../nbs/training/loader.ipynb #42b91920
@@ -96,11 +99,14 @@ def augment_step(images: Tensor, recipe: Recipe, epoch: int, step: int, scale: f
     return augment(images, recipe, generator("augment", recipe.seed, epoch, step), step, scale)
 
 
-# %% ../../nbs/training/loader.ipynb #37679e85
+# %% ../../nbs/training/loader.ipynb #469fe841
 def training_batch(table: ImageTable, rows: np.ndarray, recipe: Recipe, epoch: int, step: int, scale: float) -> Batch:
     """The augmented images of `rows`, and their labels."""
     if table.tree is None:  # a user's Dataset, whose transforms draw from the global generator
         seed_step(recipe.seed, epoch, -1 - step, "cpu")
+    elif recipe.crop:
+        height, width = sides_to_crop(recipe)
+        table = with_preprocessing(table, replace(table.preprocessing, size=height, width=width))
     keep_on_gpu(table, recipe.device)
     images, labels = load_batch(table, rows, recipe.device)
     return augment_step(images, recipe, epoch, step, scale), labels

@@ -37,17 +37,18 @@ def separation(features: Tensor, labels: Tensor) -> float:
     return (accuracy - by_chance) / (1 - by_chance)
 
 
-# %% ../../nbs/training/probe.ipynb #9532d9b9
+# %% ../../nbs/training/probe.ipynb #64832d04
 def _sample(train: ImageTable, seed: int) -> ImageTable | None:
-    """Some images of some classes, unless fewer than two classes have two images."""
+    """Some images of some classes, each under just that label, unless fewer than two classes have two images."""
     order = torch.randperm(len(train), generator=generator("probe", seed)).numpy()
     classes = np.flatnonzero(train.class_counts() > 1)
     if len(classes) < 2:
         return None
     classes = classes[torch.randperm(len(classes), generator=generator("probe", seed)).numpy()[:_MOST_CLASSES]]
     each = max(_IMAGES_A_CLASS, _LEAST_IMAGES // len(classes))
-    labels = train.label[order]
-    return train[np.concatenate([order[labels == label][:each] for label in classes])]
+    by_class = train[order].rows_by_class()
+    rows = [order[by_class[label][:each]] for label in classes]
+    return replace(train[np.concatenate(rows)], label=np.repeat(classes, list(map(len, rows))))
 
 
 # %% ../../nbs/training/probe.ipynb #f4d3330c

@@ -3,14 +3,14 @@
 # %% auto #0
 __all__ = ["accelerated", "new_classifier", "initial_state"]
 
-# %% ../../nbs/training/start.ipynb #1ce122f1
+# %% ../../nbs/training/start.ipynb #114f3686
 import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..accelerate.layers import use_quick_layers
 from ..accelerate.layout import prefers_channels_last
@@ -66,7 +66,7 @@ def accelerated(model: Classifier, recipe: Recipe, device: str | torch.device) -
     return model.place(device, channels_last=kind in ("cnn", "timm") and prefers_channels_last(model, device))
 
 
-# %% ../../nbs/training/start.ipynb #ec355d54
+# %% ../../nbs/training/start.ipynb #4ba13d35
 def new_classifier(
     recipe: Recipe, train: ImageTable, module: nn.Module | None = None, download: bool = True
 ) -> Classifier:
@@ -79,6 +79,8 @@ def new_classifier(
     if recipe.zero_head and not recipe.relu_logits:  # a ReLU at zero passes no gradient
         for weight in model.head.parameters():
             nn.init.zeros_(weight)
+        if isinstance(bias := getattr(model.head, "bias", None), Tensor):
+            bias.data += torch.as_tensor(model.task.first_bias(train.label))
     return accelerated(model, recipe, recipe.device)
 
 

@@ -18,19 +18,19 @@ from ..recipe.settings import Recipe
 from ..results.history import Epoch
 
 
-# %% ../../nbs/training/state.ipynb #a45d9987
+# %% ../../nbs/training/state.ipynb #68e10ac3
 @dataclass
 class Meter:
     """Sums over the images of an epoch so far."""
 
     images: int = 0
-    correct: int = 0
+    correct: float = 0
     loss: float = 0.0
 
     def add(self, loss: float, correct: float, images: float) -> None:
         """Count a batch. `loss` is the sum over its images."""
         self.loss += loss
-        self.correct += int(correct)
+        self.correct += correct
         self.images += int(images)
 
     @property

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Pair", "Audit", "audit"]
 
-# %% ../../nbs/workflows/audit.ipynb #089eb711
+# %% ../../nbs/workflows/audit.ipynb #7f4e7cc6
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
@@ -19,11 +19,10 @@ from ..data.table import ImageTable
 from ..data.twins import closest_twins, twin_pairs
 from ..errors import CardfastError, first_few, printable
 from ..files import PathLike
-from ..recipe.choices import Choices
+from ..recipe.choices import Choices, Model, for_own_data
 from ..recipe.defaults import resolve
 from ..recipe.idle import reading_settings
 from ..recipe.keywords import ReadingKeywords
-from ..training.prepare import Model
 from .subjects import Subject, trained_model
 from .suspects import Suspect, find_suspects
 
@@ -172,7 +171,7 @@ def _exact_and_near(table: ImageTable) -> tuple[list[tuple[int, int]], set[tuple
     return exact, near
 
 
-# %% ../../nbs/workflows/audit.ipynb #a7757784
+# %% ../../nbs/workflows/audit.ipynb #c531ed34
 def _pairs(table: ImageTable) -> list[Pair]:
     exact, near = _exact_and_near(table)
     is_train = table.split == "train"
@@ -188,7 +187,7 @@ def _pairs(table: ImageTable) -> list[Pair]:
     return [
         Pair(
             paths=(table.path[one], table.path[other]),
-            labels=(table.classes[table.label[one]], table.classes[table.label[other]]),
+            labels=(table.label_text(one), table.label_text(other)),
             splits=(table.split.item(one), table.split.item(other)),
             exact=bool(table.pixel_hash[one] == table.pixel_hash[other]),
         )
@@ -196,7 +195,7 @@ def _pairs(table: ImageTable) -> list[Pair]:
     ]
 
 
-# %% ../../nbs/workflows/audit.ipynb #0ebf5fe5
+# %% ../../nbs/workflows/audit.ipynb #d5405996
 def audit(
     data: PathLike, run: "Subject | None" = None, *, model: Model = None, **settings: Unpack[ReadingKeywords]
 ) -> Audit:
@@ -204,12 +203,13 @@ def audit(
     if model is not None and run is None:
         raise CardfastError("--model names the module of a run. Give that run with --run.")
     reading = reading_settings(settings)
-    found = scan(data, reading)
+    trained = None if run is None else trained_model(run, model)
+    of_the_run = {name: for_own_data(trained.recipe)[name] for name in ("loss", "label_separator")} if trained else {}
+    found = scan(data, of_the_run | reading, classes=trained.classes if trained else ())
     check_data_settings(reading, found)
-    default_size = resolve(Choices(), sample_statistics(found)).size  # small images share a default run's cache
+    default_size = max(resolve(Choices(), sample_statistics(found)).sides)  # small images share a default run's cache
     table = read_images(found, Choices({"size": min(default_size, _LARGEST)}))
     result = Audit(table, _pairs(table))
-    if run is not None:
-        trained = trained_model(run, model)
+    if trained:
         result.suspects = find_suspects(trained, decode(found, trained.preprocessing))
     return result

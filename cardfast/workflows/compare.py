@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Comparison", "compare"]
 
-# %% ../../nbs/workflows/compare.ipynb #490d30a7
+# %% ../../nbs/workflows/compare.ipynb #5c0bfdbe
 import copy
 import time
 import zlib
@@ -20,20 +20,23 @@ from ..errors import explaining_memory, note, printable
 from ..files import PathLike
 from ..imports import import_heavy
 from ..models.classifier import Classifier
-from ..recipe.choices import RecipeLike
-from ..recipe.idle import refuse_idle
+from ..recipe.choices import Choices, Model, RecipeLike
+from ..recipe.idle import check_training_settings, refuse_idle
 from ..recipe.keywords import Keywords
+from ..recipe.settings import Recipe
 from ..results.history import Epoch
 from ..runs.manifest import Run, open_run
 from ..training.device import deterministic_algorithms
 from ..training.inference import logits_and_features
-from ..training.prepare import Data, Labels, Model, choose_model, find_images
+from ..training.prepare import Data, Labels, choose_model, find_images
 from ..training.state import Observer, TrainState
 from .fitting import first_state, run_loop
 from .reference import beyond_reference, fit_with_reference
 from .train import LOOP_MODULES, going_on_from, prepare_to_train
 
 if TYPE_CHECKING:
+    from fastai.data.core import DataLoaders
+
     from cardfast.results.figure import Plot
 
 
@@ -161,10 +164,20 @@ def _comparison(traces: dict[str, _Trace], reference_skipped: str) -> Comparison
     )
 
 
-# %% ../../nbs/workflows/compare.ipynb #b273455f
+# %% ../../nbs/workflows/compare.ipynb #d81a306c
+def _from_loaders(dls: Any, choices: Choices) -> tuple[Recipe, ImageTable]:
+    adopting = import_heavy("cardfast.fastai_loop.adopt")
+    if "transforms" in adopting.changes_in(dls):
+        note("The plain loop cannot run fastai's transforms. Both loops take their size and crops, and leave the rest.")
+    data = adopting.data_of(adopting.adopt(dls, choices)[0])
+    check_training_settings(data.choices.deliberate, data.recipe)
+    return data.recipe, data.table
+
+
+# %% ../../nbs/workflows/compare.ipynb #bd3a462f
 @explaining_memory()
 def compare(
-    data: Data,
+    data: "Data | DataLoaders",
     model: Model = None,
     *,
     labels: Labels = None,
@@ -178,7 +191,11 @@ def compare(
     refuse_idle(choices.deliberate, ["folds", "refit"], "compare trains one model on each loop")
     earlier = open_run(start) if start else None
     choices = going_on_from(earlier, choices)
-    resolved, table = prepare_to_train(find_images(data, choices, labels=labels), choices, earlier)
+    if hasattr(data, "loaders"):
+        refuse_idle({"labels": labels is not None, "start": start}, ["labels", "start"], "DataLoaders were given")
+        resolved, table = _from_loaders(data, choices)
+    else:
+        resolved, table = prepare_to_train(find_images(data, choices, labels=labels), choices, earlier)
     import_heavy(LOOP_MODULES["fastai"])  # before any clock starts
 
     traces = {}

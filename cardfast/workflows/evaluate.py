@@ -3,84 +3,141 @@
 # %% auto #0
 __all__ = ["images_to_evaluate", "evaluation_of", "evaluate"]
 
-# %% ../../nbs/workflows/evaluate.ipynb #bfb11d65
-from dataclasses import replace
-from typing import Unpack
+# %% ../../nbs/workflows/evaluate.ipynb #9cdc8a6e
+import os
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
 
 from ..data.decoding.cache import decode
+from ..data.decoding.pixels import Preprocessing
 from ..data.families import find_families
+from ..data.leaks import find_exposure
+from ..data.parallel import chunks, ordered_map
 from ..data.reading import check_data_settings, check_readable, skipped_lines
 from ..data.sources.naming import split_named
 from ..data.sources.scan import scan
 from ..data.table import ImageTable
 from ..errors import CardfastError, first_few, note
 from ..files import PathLike
-from ..recipe.choices import for_other_data
+from ..recipe.choices import Model, for_other_data
 from ..recipe.idle import reading_settings, refuse_idle
 from ..recipe.keywords import ReadingKeywords
-from ..recipe.settings import READING, Settings
+from ..recipe.settings import READING, Recipe, Settings
 from ..results.metrics import Evaluation
+from ..results.multi_label import evaluation_type
 from ..runs.manifest import Run, is_run, open_run
+from ..runs.recorded import check_portable, recorded_images, tables_shown
 from ..runs.scores import headline_split, stored_evaluation
 from ..runs.trained import TrainedModel
+from ..task import Task
 from ..training.inference import logits_and_features
-from ..training.prepare import Model
 from .subjects import Subject, trained_model
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #cfb82931
-def _new_images(trained: TrainedModel, data: PathLike, split: str | None, settings: Settings) -> ImageTable:
+# %% ../../nbs/workflows/evaluate.ipynb #858de72a
+def _new_images(
+    recipe: Recipe, classes: list[str], data: PathLike, split: str | None, settings: Settings
+) -> ImageTable:
     """One split of other data, with the model's pixels and classes."""
-    preprocessing = trained.preprocessing
-    found = scan(data, for_other_data(trained.recipe, settings))
+    found = scan(data, for_other_data(recipe, settings), classes=classes)
     check_data_settings(settings, found)
     if not found.has_splits:  # a folder of classes is evaluated whole
         found = found.as_split(split or "test")
     found = found.subset(split or list(found.counts)[-1])
-    decoded = decode(found, preprocessing)
+    decoded = decode(found, Preprocessing.of(recipe))
     check_readable(found, decoded)
-    table = decoded.with_classes(trained.classes, "is not one that the model knows")
-    if not len(table):
-        known = first_few(trained.classes)
+    table = decoded.with_classes(classes, "is not one that the model knows")
+    if not table.class_counts().any():
+        known = first_few(classes)
         raise CardfastError(f"{data} has the classes {first_few(decoded.classes)}, but the model knows {known}.")
     for line in table.reading + skipped_lines(table.skipped):
         note(line)
     return table
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #19e73f85
+# %% ../../nbs/workflows/evaluate.ipynb #3ea66add
+def _checked_arguments(split: str | None, data: PathLike | None, settings: Any) -> tuple[str | None, Settings]:
+    if split not in (None, "folds") and not split_named(split or ""):
+        raise CardfastError(f"split must be train, valid or test, not {split!r}. New images go in data=.")
+    reading = reading_settings(settings)
+    if data is None:
+        refuse_idle(reading, READING, "it is for reading new data, and none was given")
+    return split and (split_named(split) or split), reading
+
+
+# %% ../../nbs/workflows/evaluate.ipynb #32be36f0
 def images_to_evaluate(
     trained: TrainedModel, split: str | None = None, data: PathLike | None = None, **settings: Unpack[ReadingKeywords]
 ) -> ImageTable:
     """The images of `split`, by default test if there is one, from the model's own data or from `data`."""
-    if split is not None and not split_named(split):
-        raise CardfastError(f"split must be train, valid or test, not {split!r}. New images go in data=.")
-    split = split and split_named(split)
-    reading = reading_settings(settings)
+    split, reading = _checked_arguments(split, data, settings)
     if data is not None:
-        return _new_images(trained, data, split, reading)
-    refuse_idle(reading, READING, "it is for reading new data, and none was given")
+        check_portable(trained.origin.portable)
+        return _new_images(trained.recipe, trained.classes, data, split, reading)
     return replace(trained.images.subset(split or list(trained.recorded.counts)[-1]), skipped=[])
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #48ee42f2
+# %% ../../nbs/workflows/evaluate.ipynb #08a3f9ed
+def _evaluation(table: ImageTable, probabilities: np.ndarray, task: Task, thresholds: np.ndarray) -> Evaluation:
+    [split] = table.counts
+    kind = evaluation_type(task)
+    result = kind(split, table.classes, list(table.path), table.label, probabilities, task=task, thresholds=thresholds)
+    result.skipped = table.skipped
+    return result
+
+
+# %% ../../nbs/workflows/evaluate.ipynb #73b84595
 def evaluation_of(trained: TrainedModel, table: ImageTable) -> Evaluation:
     """The model's calibrated answers on the images of one split, with no regard to leaks."""
     logits, _ = logits_and_features(trained.model, table)
-    probabilities = trained.calibration.probabilities(logits).numpy()
-    [split] = table.counts
-    return Evaluation(
-        split,
-        trained.classes,
-        list(table.path),
-        table.label,
-        probabilities,
-        skipped=table.skipped,
-        task=trained.model.task,
+    calibration = trained.calibration
+    return _evaluation(
+        table, calibration.probabilities(logits).numpy(), calibration.task, calibration.thresholds.numpy()
     )
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #63064c6e
+# %% ../../nbs/workflows/evaluate.ipynb #2ea26cd1
+def _run_of(export: Path, weights_sha256: str | None) -> Run | None:
+    folders = [export.parent, *export.parent.glob("*"), *export.parent.glob("runs/*"), *Path().glob("runs/*")]
+    for folder in folders if weights_sha256 else ():
+        with suppress(CardfastError, OSError):
+            if (run := open_run(folder)).weights_sha256 == weights_sha256:
+                return run
+    return None
+
+
+# %% ../../nbs/workflows/evaluate.ipynb #ae465656
+def _evaluate_export(path: Path, split: str | None, data: PathLike | None, reading: Settings) -> Evaluation:
+    from cardfast.serving.predictor import Predictor
+
+    predictor = Predictor(path)
+    run = _run_of(path, predictor.metadata.get("weights_sha256"))
+    if data is not None:
+        recipe = Recipe(**asdict(Recipe()) | predictor.metadata["recipe"])
+        table = _new_images(recipe, predictor.classes, data, split, reading)
+    elif run:
+        table = replace(recorded_images(run).subset(split or list(run.counts)[-1]), skipped=[])
+    else:
+        raise CardfastError(f"No run of {path} is beside it or in runs. Give labelled images to evaluate it on.")
+    batches = (table.pixels(np.array(rows)) for rows in chunks(range(len(table)), 16))
+    probabilities = np.concatenate([answers[0] for answers in ordered_map(predictor.run, batches)])
+    result = _evaluation(table, probabilities, predictor.task, predictor.thresholds)
+    result.families, result.inputs = find_families(table), table.locations
+    if run:
+        shown = tables_shown(run.table, partial(recorded_images, run), run.provenance)
+        result.exposure = find_exposure(table, shown, run.provenance.inherited)
+        result.remarks, result.inputs = run.caveats, table.locations + run.table.locations
+    else:
+        result.remarks = ["Not checked for leaks, since the export's run is neither beside it nor in runs."]
+    return result
+
+
+# %% ../../nbs/workflows/evaluate.ipynb #fe67f9af
 def evaluate(
     subject: Subject,
     split: str | None = None,
@@ -90,14 +147,18 @@ def evaluate(
     device: str = "auto",
     **settings: Unpack[ReadingKeywords],
 ) -> Evaluation:
-    """Evaluate a Learner or a run on `split`, by default test if there is one, of its own images or of `data`.
+    """Evaluate a Learner, a run or an export on `split`, by default test if there is one, of its images or of `data`.
 
     The split `folds` is a cross-validated run's stored out-of-fold answers.
     """
-    if is_run(subject) and data is None and (split or headline_split(open_run(subject))) == "folds":
-        refuse_idle(reading_settings(settings), READING, "it is for reading new data, and none was given")
+    split, reading = _checked_arguments(split, data, settings)
+    if isinstance(subject, str | os.PathLike) and os.path.isfile(subject):
+        refuse_idle({"model": model is not None}, ["model"], "an export holds its own model")
+        return _evaluate_export(Path(subject), split, data, reading)
+    if is_run(subject) and data is None:
         run = open_run(subject)
-        return replace(stored_evaluation(run, "folds"), inputs=run.table.locations)
+        if (split or headline_split(run)) == "folds":
+            return replace(stored_evaluation(run, "folds"), inputs=run.table.locations)
     trained = trained_model(subject, model, device)
     table = images_to_evaluate(trained, split, data, **settings)
     result = evaluation_of(trained, table)

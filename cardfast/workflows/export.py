@@ -3,7 +3,8 @@
 # %% auto #0
 __all__ = ["export"]
 
-# %% ../../nbs/workflows/export.ipynb #43b7f0de
+# %% ../../nbs/workflows/export.ipynb #4cf84acf
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -13,10 +14,11 @@ from ..exporting.onnx_file import check_onnx, write_onnx
 from ..files import PathLike, atomic
 from ..imports import import_heavy
 from ..outputs import ONNX, PICKLE, checked_output
+from ..recipe.choices import Model
+from ..results.decisions import Decision, decide_for
 from ..runs.manifest import Run, is_run
 from ..runs.recorded import DataGone, check_portable
 from ..runs.trained import TrainedModel
-from ..training.prepare import Model
 from .runs import load_run
 from .subjects import Subject, trained_model
 
@@ -30,7 +32,26 @@ def _destination(trained: TrainedModel, path: PathLike | None, format: str, int8
     return checked_output(path or name, kind, trained.recorded.locations)
 
 
-# %% ../../nbs/workflows/export.ipynb #dc812409
+# %% ../../nbs/workflows/export.ipynb #1049cb2f
+def _set_thresholds(trained: TrainedModel, goals: Mapping[str, Mapping[str, float]]) -> list[Decision]:
+    """Give the model's calibration a threshold for each class that has a goal."""
+    wanted = [(str(label), goal, target) for goal, targets in goals.items() for label, target in targets.items()]
+    if not wanted:
+        return []
+    if len(wanted) > 1 and trained.recipe.loss != "multi_label":
+        raise CardfastError("An image gets one label, so only one class can be promised a recall or a precision.")
+    valid = trained.validation_result()
+    decisions = [decide_for(valid, *each) for each in wanted]
+    if len({decision.label for decision in decisions}) < len(decisions):
+        raise CardfastError("A class has one threshold. Give it a recall or a precision, not both.")
+    thresholds = trained.calibration.thresholds.expand(len(trained.classes)).clone()
+    for decision in decisions:
+        thresholds[trained.classes.index(decision.label)] = decision.threshold
+    trained.calibration.thresholds = thresholds
+    return decisions
+
+
+# %% ../../nbs/workflows/export.ipynb #6a51815b
 def export(
     subject: Subject,
     path: PathLike | None = None,
@@ -38,12 +59,22 @@ def export(
     int8: bool = False,
     format: Literal["onnx", "fastai"] = "onnx",
     model: Model = None,
+    recall: Mapping[str, float] | None = None,
+    precision: Mapping[str, float] | None = None,
 ) -> Export:
-    """Write a Learner or a run as one verified file. Past a tolerance, raise `CheckFailed` and write nothing."""
-    if format not in ("onnx", "fastai") or (int8 and format != "onnx"):
-        raise CardfastError("format must be onnx or fastai, and only onnx can be int8.")
+    """Write a Learner or a run as one verified file. Past a tolerance, raise `CheckFailed` and write nothing.
+
+    `recall={"cracked": 0.95}` gives that class the threshold that finds so many of it; `precision` likewise.
+    """
+    if format not in ("onnx", "fastai") or (format != "onnx" and (int8 or recall or precision)):
+        raise CardfastError("format must be onnx or fastai, and only onnx can be int8 or hold a threshold.")
+    goals = {"recall": recall or {}, "precision": precision or {}}
+    if not all(isinstance(targets, Mapping) for targets in goals.values()):
+        raise CardfastError('Give a recall or a precision with its class, as in recall={"cracked": 0.95}.')
     trained = trained_model(subject, model, "cpu")
     check_portable(trained.origin.portable)
+    if format == "fastai" and trained.own_logits:
+        raise CardfastError("For a stock Learner, that format is its own learn.export().")
     path = _destination(trained, path, format, int8)
     if int8 or format == "fastai":
         try:
@@ -51,6 +82,7 @@ def export(
         except DataGone as error:
             raise DataGone(f"{error} Only the plain ONNX export works without the images.") from None
 
+    decisions = _set_thresholds(trained, goals)
     with atomic(path) as draft:
         if format == "fastai":
             pickles = import_heavy("cardfast.exporting.fastai_file")
@@ -59,7 +91,7 @@ def export(
         else:
             write_onnx(trained, draft, int8)
             result, passed = check_onnx(trained, draft, int8)
-        result.path = str(path)
+        result.path, result.decisions = str(path), decisions
         if not passed:
             raise CheckFailed(f"Not written, since it is past the tolerance. {'. '.join(repr(result).splitlines())}.")
     return result

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["first_state", "run_loop", "start_run", "continue_run"]
 
-# %% ../../nbs/workflows/fitting.ipynb #915a1589
+# %% ../../nbs/workflows/fitting.ipynb #bf2cd6df
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,13 +15,13 @@ import safetensors.numpy
 from torch import nn
 
 from ..accelerate.allocator import reusing_memory
-from ..data.families import find_families
 from ..data.split import before_refit, fold_split, for_refit, with_folds
 from ..data.table import ImageTable
 from ..errors import Diverged, first_few, note, quoted
 from ..files import PathLike
 from ..imports import import_heavy
 from ..models.classifier import Classifier
+from ..recipe.choices import Model
 from ..recipe.settings import Recipe, model_kind
 from ..runs.checkpoint import Checkpoints, load_checkpoint, save_checkpoint
 from ..runs.destination import FOLD_FILES, claimed
@@ -34,7 +34,6 @@ from ..training import distributed
 from ..training.device import torch_settings
 from ..training.loader import batch_sizes
 from ..training.optimizer import RecipeOptimizer
-from ..training.prepare import Model
 from ..training.seeding import RandomState
 from ..training.start import initial_state
 from ..training.state import Observer, Progress, TrainState
@@ -67,12 +66,7 @@ def run_loop(state: TrainState, table: ImageTable, observers: Sequence[Observer]
         loop.fit(state, table, [*observers, progress])
 
 
-# %% ../../nbs/workflows/fitting.ipynb #59995c6f
-def _answers_of(trained: TrainedModel, fold: int) -> OutOfFold:
-    return replace(trained.validation_answers(fold), families=find_families(trained.images.subset("valid")))
-
-
-# %% ../../nbs/workflows/fitting.ipynb #190abc20
+# %% ../../nbs/workflows/fitting.ipynb #6e2ecd23
 def _train_fold(run: Run, table: ImageTable, fold: int, new_state: Callable[[ImageTable], TrainState]) -> OutOfFold:
     stored, checkpoint = (run.path / f"fold-{fold}{kind}.safetensors" for kind in ("", "-checkpoint"))
     if not stored.exists():
@@ -81,14 +75,14 @@ def _train_fold(run: Run, table: ImageTable, fold: int, new_state: Callable[[Ima
         if checkpoint.exists():
             load_checkpoint(state, checkpoint)
         run_loop(state, table, [Checkpoints(checkpoint)])
-        answers = _answers_of(TrainedModel.from_state(state, table, run.provenance), fold)
+        answers = TrainedModel.from_state(state, table, run.provenance).validation_answers(fold)
         write_hashed(stored, safetensors.numpy.save(answers.arrays()))
         checkpoint.unlink(missing_ok=True)
     with reading(stored):
         return cast(OutOfFold, OutOfFold.from_arrays(safetensors.numpy.load_file(stored)))
 
 
-# %% ../../nbs/workflows/fitting.ipynb #072c37c7
+# %% ../../nbs/workflows/fitting.ipynb #1863bec5
 def _train_and_finish(run: Run, state: TrainState, table: ImageTable) -> None:
     recipe = state.recipe
     answers: dict[int, OutOfFold] = {}
@@ -104,7 +98,7 @@ def _train_and_finish(run: Run, state: TrainState, table: ImageTable) -> None:
     run_loop(state, table, [Checkpoints(run.path / CHECKPOINT)])
     trained = TrainedModel.from_state(state, table, run.provenance)
     if answers:
-        first = answers.pop(0, None) or _answers_of(trained, 0)
+        first = answers.pop(0, None) or trained.validation_answers(0)
         trained.out_of_fold = OutOfFold.joined([first, *answers.values()])
     finish_run(run, trained)
     for path in run.path.glob(FOLD_FILES):

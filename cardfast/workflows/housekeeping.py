@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Standing", "Ranking", "list_runs", "relocate"]
 
-# %% ../../nbs/workflows/housekeeping.ipynb #8db199dc
+# %% ../../nbs/workflows/housekeeping.ipynb #444b19f5
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from ..data.decoding.pixels import Preprocessing
 from ..data.sources.scan import locate
 from ..errors import CardfastError, note, printable
 from ..files import PathLike
@@ -21,7 +22,7 @@ from ..runs.recorded import DataGone, recorded_images
 from ..runs.scores import scored_images, stored_evaluation
 
 
-# %% ../../nbs/workflows/housekeeping.ipynb #9d2f5993
+# %% ../../nbs/workflows/housekeeping.ipynb #27fc6a50
 @dataclass(frozen=True)
 class Standing:
     """One run's line in a ranking. `scored_on` numbers the sets of images, since only runs on one set compare."""
@@ -35,16 +36,22 @@ class Standing:
     def as_json(self) -> dict[str, Any]:
         result = self.result
         score = (
-            {"split": result.split, "accuracy": result.headline_accuracy, "verdict": result.verdict()} if result else {}
+            {
+                "split": result.split,
+                "accuracy": result.headline_accuracy,
+                "score": result.headline.score,
+                "verdict": result.verdict(),
+            }
+            if result
+            else {}
         )
         place = {"rank": self.rank, "scored_on": self.scored_on or None, "problem": self.problem or None}
         return {"run": str(self.run.path), "model": self.run.recipe.model, **place, **score}
 
     def __str__(self) -> str:
         seconds = sum(epoch.seconds for epoch in self.run.history)
-        what = (
-            f"{self.run.recipe.model} at {self.run.recipe.size} px, {len(self.run.history)} epochs in {seconds:,.0f} s"
-        )
+        size = Preprocessing.of(self.run.recipe).size_text
+        what = f"{self.run.recipe.model} at {size}, {len(self.run.history)} epochs in {seconds:,.0f} s"
         outcome = f"{self.result.verdict()}; {what}" if self.result else self.problem
         return printable(f"{self.rank or '-':>3}  {self.run.path}: {outcome}")
 
@@ -76,7 +83,7 @@ def _runs_in(folder: Path) -> Iterator[Run]:
                 note(str(error))
 
 
-# %% ../../nbs/workflows/housekeeping.ipynb #c515b42a
+# %% ../../nbs/workflows/housekeeping.ipynb #b70951fc
 def list_runs(folder: PathLike = "runs") -> Ranking:
     """The runs in a folder, ranked by their headline score."""
     by_images: dict[frozenset[tuple[int, str]], list[tuple[Run, Evaluation]]] = defaultdict(list)
@@ -87,14 +94,14 @@ def list_runs(folder: PathLike = "runs") -> Ranking:
         except CardfastError as error:
             unscored.append(Standing(run, problem=str(error).removeprefix(f"{run.path} ")))
             continue
-        labels = (run.classes[label] for label in result.labels)
+        labels = map(result.label_text, range(result.total))
         by_images[frozenset(zip(scored_images(run, result.split).file_hash.tolist(), labels))].append((run, result))
     if not by_images and not unscored:
         raise CardfastError(f"There are no runs in {folder}. `cardfast train` makes one.")
 
     ranking = Ranking()
     for number, scored in enumerate(by_images.values(), 1):
-        scored.sort(key=lambda pair: -pair[1].headline_accuracy)
+        scored.sort(key=lambda pair: -pair[1].headline.score)
         ranking += [Standing(run, result, number, rank) for rank, (run, result) in enumerate(scored, 1)]
     ranking += unscored
     return ranking

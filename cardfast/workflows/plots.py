@@ -10,10 +10,11 @@ __all__ = [
     "plot_confused_pairs",
     "plot_mistakes",
     "plot_reliability",
+    "plot_trade_off",
     "plot_heat_maps",
 ]
 
-# %% ../../nbs/workflows/plots.ipynb #ed007e52
+# %% ../../nbs/workflows/plots.ipynb #ff2e3e4b
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -25,7 +26,9 @@ from ..data.table import ImageTable
 from ..errors import CardfastError
 from ..exporting.torch_predictor import TorchPredictor
 from ..files import PathLike
+from ..imports import import_heavy
 from ..models.heat_maps import heat_maps
+from ..recipe.choices import Model
 from ..recipe.keywords import ReadingKeywords
 from ..recipe.settings import Recipe
 from ..results import charts
@@ -36,12 +39,14 @@ from ..results.metrics import Evaluation
 from ..runs.manifest import is_run, open_run
 from ..runs.recorded import recorded_images
 from ..training.loader import as_floats, augment_step, load_batch
-from ..training.prepare import Model
 from ..training.seeding import RandomState
 from .evaluate import evaluation_of, images_to_evaluate
 from .predict import MOST_DRAWN, draw_predictions, predictor_of
 from .report import distinct
 from .subjects import Subject, trained_model
+
+# %% ../../nbs/workflows/plots.ipynb #25cc7b90
+_STOCK = "cardfast.fastai_loop.stock.loaders"
 
 
 # %% ../../nbs/workflows/plots.ipynb #b441a028
@@ -67,6 +72,15 @@ def _recipe_and_table(subject: Any) -> tuple[Recipe, ImageTable]:
 
     data = data_of(getattr(subject, "dls", subject))
     return data.recipe, data.table
+
+
+# %% ../../nbs/workflows/plots.ipynb #f2d4f031
+def _stock_loaders(subject: Any) -> Any:
+    """The DataLoaders of a Learner, or the DataLoaders themselves, if they are not cardfast's."""
+    if is_run(subject):
+        return None
+    dls = getattr(subject, "dls", subject)
+    return dls if import_heavy(_STOCK).is_stock(dls) else None
 
 
 # %% ../../nbs/workflows/plots.ipynb #dab68c35
@@ -97,31 +111,41 @@ def _drawable(images: Tensor) -> list[np.ndarray]:
     return list(images.permute(0, 2, 3, 1).numpy(force=True))
 
 
-# %% ../../nbs/workflows/plots.ipynb #f76a8abb
+# %% ../../nbs/workflows/plots.ipynb #f79159fc
 def plot_batch(subject: "Subject | DataLoaders", count: int = 6, seed: int = 0) -> Plot:
     """Training images with their labels, above the same images augmented."""
-    recipe, table = _recipe_and_table(subject)
-    train = table.subset("train")
-    rows = _sample(len(train), count, seed)
-    images = _images(train, rows)
-    pictures = _drawable(images) + _drawable(augment_step(images, recipe, epoch=0, step=seed))
-    captions = [[train.classes[label]] for label in train.label[rows]] + [["augmented"]] * len(rows)
-    return gallery(pictures, captions, "Training images, before and after augmentation", len(rows))
+    if (dls := _stock_loaders(subject)) is not None:
+        pictures, labels = import_heavy(_STOCK).before_and_after(dls, _sample(dls.train.n, count, seed).tolist())
+    else:
+        recipe, table = _recipe_and_table(subject)
+        train = table.subset("train")
+        rows = _sample(len(train), count, seed)
+        images = _images(train, rows)
+        pictures = _drawable(images) + _drawable(augment_step(images, recipe, epoch=0, step=seed))
+        labels = [train.label_text(row) for row in rows]
+    captions = [[label] for label in labels] + [["augmented"]] * len(labels)
+    return gallery(pictures, captions, "Training images, before and after augmentation", len(labels))
 
 
-# %% ../../nbs/workflows/plots.ipynb #5796b329
+# %% ../../nbs/workflows/plots.ipynb #1f7671cb
 def plot_balance(subject: "Subject | DataLoaders") -> Plot:
     """How many images each class has in each split."""
-    _, table = _recipe_and_table(subject)
-    return charts.balance_chart(table.classes, {split: table.subset(split).label for split in table.counts})
+    dls = _stock_loaders(subject)
+    table = _recipe_and_table(subject)[1] if dls is None else import_heavy(_STOCK).table_of_loaders(dls)
+    return charts.balance_chart(table.classes, {split: table.subset(split).class_counts() for split in table.counts})
 
 
-# %% ../../nbs/workflows/plots.ipynb #dc17f88a
+# %% ../../nbs/workflows/plots.ipynb #0ec4eb43
 def _name_and_history(subject: Any) -> tuple[str, list[Epoch]]:
     if is_run(subject):
         run = open_run(subject)
         return run.path.resolve().name, run.history
-    return subject.recipe.model, subject.job.history
+    if hasattr(subject, "job"):
+        return subject.recipe.model, subject.job.history
+    history = import_heavy("cardfast.fastai_loop.stock.learners").history_of(subject)
+    if not history:
+        raise CardfastError("This Learner's recorder has no epochs. fastai empties it on get_preds and predict.")
+    return "Learner", history
 
 
 # %% ../../nbs/workflows/plots.ipynb #c33fdd1c
@@ -133,7 +157,7 @@ def plot_history(*subjects: Subject, **named: Subject) -> Plot:
     return charts.history_chart({name: history for name, (_, history) in zip(names, curves)})
 
 
-# %% ../../nbs/workflows/plots.ipynb #0b35af15
+# %% ../../nbs/workflows/plots.ipynb #7f96f643
 def plot_predictions(
     subject: Subject,
     images: object = None,
@@ -154,8 +178,8 @@ def plot_predictions(
         [(result.classes[label], probabilities[label]) for label in result.task.ranking(probabilities, top)]
         for probabilities in result.probabilities[rows]
     ]
-    truths = [result.classes[label] for label in result.labels[rows]]
-    return probability_bars(_drawable(_images(table, rows)), truths, tops, truths)
+    truths = [result.task.names(label, result.classes) for label in result.labels[rows]]
+    return probability_bars(_drawable(_images(table, rows)), list(map(result.label_text, rows)), tops, truths)
 
 
 # %% ../../nbs/workflows/plots.ipynb #fd00633c
@@ -172,7 +196,7 @@ def plot_confused_pairs(subject: Subject, split: str | None = None, count: int =
     return charts.pairs_chart(result, count)
 
 
-# %% ../../nbs/workflows/plots.ipynb #fdd59bb1
+# %% ../../nbs/workflows/plots.ipynb #5d4e5012
 def plot_mistakes(subject: Subject, split: str | None = None, count: int = 12, **source: Unpack[_Source]) -> Plot:
     """The worst mistakes, with their file names."""
     result, table = _evaluated(subject, split, **source)
@@ -181,8 +205,7 @@ def plot_mistakes(subject: Subject, split: str | None = None, count: int = 12, *
         return gallery([], [], f"No mistakes on {result.split}")
     captions = []
     for row in rows:
-        label = result.classes[result.labels[row]]
-        prediction = result.classes[result.predictions[row]]
+        label, prediction = result.label_text(row), result.prediction_text(row)
         captions.append([result.paths[row], f"is {label}", f"said {prediction} {result.confidence[row]:.0%}"])
     title = f"The worst of {result.total - result.correct:,} mistakes on {result.split}"
     return gallery(_drawable(_images(table, rows)), captions, title)
@@ -193,6 +216,13 @@ def plot_reliability(subject: Subject, split: str | None = None, **source: Unpac
     """Accuracy against calibrated confidence."""
     result, _ = _evaluated(subject, split, **source)
     return charts.reliability_chart(result)
+
+
+# %% ../../nbs/workflows/plots.ipynb #5583150f
+def plot_trade_off(subject: Subject, split: str | None = None, **source: Unpack[_Source]) -> Plot:
+    """Precision against recall, for the classes that are found least."""
+    result, _ = _evaluated(subject, split, **source)
+    return charts.trade_off_chart(result)
 
 
 # %% ../../nbs/workflows/plots.ipynb #054f03ab

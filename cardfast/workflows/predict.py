@@ -3,15 +3,15 @@
 # %% auto #0
 __all__ = ["MOST_DRAWN", "predictor_of", "predict", "write_predictions", "draw_predictions"]
 
-# %% ../../nbs/workflows/predict.ipynb #1426af14
+# %% ../../nbs/workflows/predict.ipynb #1d5e3870
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..errors import CardfastError
 from ..files import PathLike, write_csv
+from ..recipe.choices import Model
 from ..serving.answers import BasePredictor, Prediction
-from ..training.prepare import Model
 from .subjects import Subject, trained_model
 
 if TYPE_CHECKING:
@@ -41,12 +41,13 @@ def predict(subject: Subject, images: object, top: int = 5, *, model: Model = No
     return predictor_of(subject, model).predict(images, top)
 
 
-# %% ../../nbs/workflows/predict.ipynb #db6c247e
+# %% ../../nbs/workflows/predict.ipynb #28b988ce
 def _csv_row(answer: Prediction, top: int) -> list[object]:
-    ranked: list[object] = [cell for label, share in answer.top for cell in (label, round(share, 6))]
-    ranked += [""] * (2 * top - len(ranked))
+    others = ((label, round(share, 6)) for label, share in answer.top if label != answer.label)
+    runners_up: list[object] = [*(cell for pair in others for cell in pair), *[""] * 2 * top]
+    confidence = "" if answer.error else round(answer.confidence, 6)
     sure = "" if answer.error else answer.sure
-    return [answer.path, *ranked[:2], sure, answer.error, *ranked[2:]]
+    return [answer.path, answer.text, confidence, sure, answer.error, *runners_up[: 2 * top - 2]]
 
 
 # %% ../../nbs/workflows/predict.ipynb #e3c71e02

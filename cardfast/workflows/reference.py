@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["beyond_reference", "fit_with_reference"]
 
-# %% ../../nbs/workflows/reference.ipynb #c62ed124
+# %% ../../nbs/workflows/reference.ipynb #703f463e
 import itertools
 import os
 import tempfile
@@ -24,6 +24,7 @@ from ..training.seeding import RandomState, seed_step
 from ..training.state import Observer, TrainState
 
 _TEXTBOOK: Settings = AUGMENTATIONS["none"] | {
+    "resize": "squash",
     "turns": False,
     "first_scale": 1,
     "freeze_epochs": 0,
@@ -51,7 +52,7 @@ def _is_ordinary(content: bytes, size: int) -> bool:
     return is_upright and not (is_reduced or image.has_transparency_data or formats.is_deep_colour(image))
 
 
-# %% ../../nbs/workflows/reference.ipynb #365ae4e2
+# %% ../../nbs/workflows/reference.ipynb #6e2da5de
 def beyond_reference(state: TrainState, table: ImageTable) -> str:
     """Why the reference loop cannot express the training of `state`, or the empty string if it can."""
     recipe = state.recipe
@@ -68,7 +69,7 @@ def beyond_reference(state: TrainState, table: ImageTable) -> str:
         return "it reads only files"
     train = table.subset("train")
     for row in range(len(train)):
-        if not _is_ordinary(train.read_file(row), recipe.size):
+        if not _is_ordinary(train.read_file(row), max(recipe.sides)):
             return f"torchvision reads {train.path[row]} in another way"
     return ""
 
@@ -88,7 +89,7 @@ def _files_on_disk(table: ImageTable) -> Iterator[list[str]]:
         yield paths
 
 
-# %% ../../nbs/workflows/reference.ipynb #dd65f1c4
+# %% ../../nbs/workflows/reference.ipynb #21b6732e
 def fit_with_reference(state: TrainState, table: ImageTable, observers: Sequence[Observer] = ()) -> None:
     """Train a state's network on the reference loop. It validates nothing, and so leaves no history."""
     recipe = state.recipe
@@ -98,7 +99,7 @@ def fit_with_reference(state: TrainState, table: ImageTable, observers: Sequence
     batches = [rows.tolist() for epoch in range(recipe.epochs) for rows in loader.batch_rows(epoch)]
     mean, std = model.mean.flatten().tolist(), model.std.flatten().tolist()
     with _files_on_disk(train) as paths, torch_settings(), RandomState(recipe.device):
-        dataset = ImageFiles(list(zip(paths, train.label.tolist())), recipe.size, recipe.grey, mean, std)
+        dataset = ImageFiles(list(zip(paths, train.label.tolist())), recipe.sides, recipe.grey, mean, std)
         steps = reference_steps(
             model.network,
             dataset,

@@ -3,7 +3,8 @@
 # %% auto #0
 __all__ = ["MOST_MISTAKES", "distinct", "write_report", "report"]
 
-# %% ../../nbs/workflows/report.ipynb #5b5f1e09
+# %% ../../nbs/workflows/report.ipynb #5f247d18
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,12 +16,14 @@ from ..data.names import hash64
 from ..data.sources.scan import tree_of
 from ..errors import CardfastError
 from ..files import PathLike, write_text
+from ..imports import import_heavy
 from ..outputs import REPORT, checked_output
 from ..results.metrics import Evaluation
 from ..results.page import Section, page
-from ..runs.manifest import Run, open_run
+from ..runs.manifest import Run, is_run, open_run
 from ..runs.recorded import check_portable
 from ..runs.scores import scored_images, stored_evaluation
+from .subjects import Subject
 
 MOST_MISTAKES = 24
 
@@ -71,9 +74,19 @@ def write_report(runs: Sequence[Run], out: PathLike | None = None) -> Path:
     return path
 
 
-# %% ../../nbs/workflows/report.ipynb #e11f3470
-def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
-    """Write one self-contained HTML file, by default into the first run's folder, and return its path."""
-    if not runs:
+# %% ../../nbs/workflows/report.ipynb #35495073
+def _as_run(subject: Subject, folder: Path) -> Run:
+    return open_run(subject) if is_run(subject) else import_heavy("cardfast.workflows.runs").save_run(subject, folder)
+
+
+# %% ../../nbs/workflows/report.ipynb #f99f26ee
+def report(*subjects: Subject, out: PathLike | None = None) -> Path:
+    """Write one self-contained HTML file on runs or Learners, and return its path.
+
+    By default it goes into the first run's folder, or for a Learner into the working one.
+    """
+    if not subjects:
         raise CardfastError("Give at least one run to report on.")
-    return write_report([open_run(run) for run in runs], out)
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = [_as_run(subject, Path(scratch, str(place), "Learner")) for place, subject in enumerate(subjects)]
+        return write_report(runs, "report.html" if out is None and not is_run(subjects[0]) else out)

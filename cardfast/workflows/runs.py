@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["save_run", "load_model", "load_run"]
 
-# %% ../../nbs/workflows/runs.ipynb #afee0017
+# %% ../../nbs/workflows/runs.ipynb #2e9603b8
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from ..files import PathLike
 from ..imports import import_heavy
 from ..models.classifier import Classifier
 from ..models.loss import Loss
-from ..recipe.choices import Choices, for_other_data
+from ..recipe.choices import Choices, Model, for_other_data
 from ..runs.destination import claimed
 from ..runs.manifest import Run, open_run
 from ..runs.recorded import recorded_images
@@ -20,28 +20,26 @@ from ..runs.saving import begin_run, finish_run
 from ..runs.weights import read_classifier
 from ..training.device import with_device
 from ..training.optimizer import RecipeOptimizer
-from ..training.prepare import Data, Model, find_images, prepare
+from ..training.prepare import Data, find_images, prepare
 from ..training.start import accelerated
 from ..training.state import TrainState
 from .subjects import trained_model
 
 if TYPE_CHECKING:
+    import fastai.learner
+
     from cardfast.fastai_loop.learner import Learner
 
 
-# %% ../../nbs/workflows/runs.ipynb #65804876
-def save_run(learn: "Learner", out: PathLike | None = None) -> Run:
-    """Save a Learner as the same kind of run that `cardfast train` makes."""
+# %% ../../nbs/workflows/runs.ipynb #3d9fd845
+def save_run(learn: "fastai.learner.Learner", out: PathLike | None = None) -> Run:
+    """Save a Learner, cardfast's or a stock one, as the same kind of run that `cardfast train` makes."""
     trained = trained_model(learn)
-    provenance = replace(trained.provenance, departures=learn.departures())
-    for departure in provenance.departures:
+    for departure in trained.provenance.departures:
         note(f"The run's recipe alone will not repeat it: {departure}.")
-    recipe = replace(trained.recipe, folds=0, refit=False)  # a Learner has no out-of-fold answers
-    if trained.history and not learn.note_departures.followed_recipe:  # fastai's own methods took no notice of these
-        recipe = replace(recipe, epochs=len(trained.history), freeze_epochs=0, patience=0, first_scale=1.0)
     table = trained.images
     with claimed(out, table.source, table.locations) as folder:
-        return finish_run(begin_run(folder, recipe, table, provenance), trained)
+        return finish_run(begin_run(folder, trained.recipe, table, trained.provenance), trained)
 
 
 # %% ../../nbs/workflows/runs.ipynb #c185eb27

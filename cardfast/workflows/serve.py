@@ -3,9 +3,9 @@
 # %% auto #0
 __all__ = ["serve"]
 
-# %% ../../nbs/workflows/serve.ipynb #a8f86281
+# %% ../../nbs/workflows/serve.ipynb #5aea5852
 from ..errors import CardfastError
-from ..training.prepare import Model
+from ..recipe.choices import Model
 from .predict import predictor_of
 from .subjects import Subject
 

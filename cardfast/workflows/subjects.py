@@ -3,30 +3,33 @@
 # %% auto #0
 __all__ = ["Subject", "trained_model"]
 
-# %% ../../nbs/workflows/subjects.ipynb #375d70e4
+# %% ../../nbs/workflows/subjects.ipynb #fd4eba9c
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..errors import CardfastError
 from ..files import PathLike
 from ..imports import import_heavy
+from ..recipe.choices import Model
 from ..runs.manifest import Run, is_run, open_run
-from ..training.prepare import Model
 
 if TYPE_CHECKING:
-    from cardfast.fastai_loop.learner import Learner
+    from fastai.learner import Learner
+
     from cardfast.runs.trained import TrainedModel
 
 Subject: TypeAlias = "Learner | Run | PathLike"
 
 
-# %% ../../nbs/workflows/subjects.ipynb #8a66c972
+# %% ../../nbs/workflows/subjects.ipynb #a9a4653b
 def trained_model(subject: Subject, model: Model = None, device: str = "auto") -> "TrainedModel":
     """`model` is the module of a run that was made from the user's own."""
     if is_run(subject):
         run = open_run(subject)
         return import_heavy("cardfast.runs.trained").TrainedModel.from_run(run, model, device)
-    if not hasattr(subject, "as_trained"):
-        raise CardfastError(f"Expected a run or a Learner from cardfast.learner, not {type(subject).__name__}.")
+    if not hasattr(subject, "get_preds"):
+        raise CardfastError(f"Expected a run or a Learner, not {type(subject).__name__}.")
     if model is not None:
         raise CardfastError("A Learner holds its own model. Leave out model=.")
-    return subject.as_trained()
+    if hasattr(subject, "as_trained"):
+        return subject.as_trained()
+    return import_heavy("cardfast.fastai_loop.stock.learners").trained_from_stock(subject)

@@ -32,12 +32,14 @@ class Suspect(NamedTuple):
     suspicion: float  # for ranking only
 
 
-# %% ../../nbs/workflows/suspects.ipynb #e1586268
+# %% ../../nbs/workflows/suspects.ipynb #e82c4107
 def second_opinion(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """For each image, class probabilities from a model that was not fitted to it."""
     from sklearn.linear_model import LogisticRegression
 
     features = (features - features.mean(0)) / (features.std() + 1e-6)
+    if labels.ndim == 2:
+        return _second_opinion_on_each_label(features, labels)
     shares = np.full((len(labels), classes), 1 / classes)
     folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
     for held in (folds == fold for fold in range(_FOLDS)):
@@ -48,22 +50,50 @@ def second_opinion(features: np.ndarray, labels: np.ndarray, classes: int) -> np
     return shares
 
 
-# %% ../../nbs/workflows/suspects.ipynb #22ef1f87
-def _ranked(shares: np.ndarray, features: np.ndarray, labels: np.ndarray) -> list[tuple[int, int, float]]:
-    """The place, the likelier class and the suspicion of the most doubted images."""
-    shares = np.where(np.arange(shares.shape[1]) == labels[:, None], 0, shares)
+# %% ../../nbs/workflows/suspects.ipynb #4ed5a338
+def _second_opinion_on_each_label(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import KFold, cross_val_predict
+
+    if len(labels) < _FOLDS:
+        return labels.astype(float)
+    folds = KFold(_FOLDS, shuffle=True, random_state=0)
+    return cross_val_predict(Ridge(alpha=features.shape[1]), features, labels.astype(np.float32), cv=folds).clip(0, 1)
+
+
+# %% ../../nbs/workflows/suspects.ipynb #d859599c
+def _ranked(doubts: np.ndarray, features: np.ndarray, marks: np.ndarray) -> list[tuple[int, int, float]]:
+    """The place, the class in question and the suspicion of the most doubted images."""
     features = features - features.mean(0)
     features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
     found = []
-    for place in np.argsort(-shares.max(1))[: 20 * MOST_SUSPECTS].tolist():
-        other, share = int(shares[place].argmax()), float(shares[place].max())
-        if share > 0.2:
-            nearest = float((features[labels == other] @ features[place]).max(initial=0))
-            found.append((place, other, share / (1.001 - nearest)))
+    for place in np.argsort(-doubts.max(1))[: 20 * MOST_SUSPECTS].tolist():
+        label, doubt = int(doubts[place].argmax()), float(doubts[place].max())
+        if doubt > 0.2:
+            labelled_otherwise = marks[:, label] != marks[place, label]
+            nearest = float((features[labelled_otherwise] @ features[place]).max(initial=0))
+            found.append((place, label, doubt / (1.001 - nearest)))
     return sorted(found, key=lambda suspect: -suspect[2])[:MOST_SUSPECTS]
 
 
-# %% ../../nbs/workflows/suspects.ipynb #eb210d9c
+# %% ../../nbs/workflows/suspects.ipynb #cc7b1251
+def _doubts(shares: np.ndarray, table: ImageTable) -> np.ndarray:
+    """For each image and class, the belief that it should be added to the image's labels, or taken from them."""
+    marks = table.task.marks(table.label, len(table.classes))
+    if table.label.ndim == 1:  # taking the one label away is adding another
+        return np.where(marks, 0, shares)
+    usual = (shares * marks).sum(0) / marks.sum(0).clip(1)  # few posters show all of their genres
+    return np.where(marks, usual - shares, shares)
+
+
+# %% ../../nbs/workflows/suspects.ipynb #ffc00438
+def _suggestion(table: ImageTable, row: int, label: int) -> str:
+    if table.label.ndim == 1:
+        return table.classes[label]
+    return table.task.text(table.label[row] ^ (np.arange(len(table.classes)) == label), table.classes)
+
+
+# %% ../../nbs/workflows/suspects.ipynb #55968454
 def find_suspects(trained: "TrainedModel", table: ImageTable) -> list[Suspect]:
     """The images of a decoded table whose labels are likeliest to be wrong."""
     from cardfast.training.inference import logits_and_features
@@ -81,16 +111,18 @@ def find_suspects(trained: "TrainedModel", table: ImageTable) -> list[Suspect]:
         is_answered = (rows >= 0) & ~answers.trained[rows]
         shares[is_answered] = trained.model.task.probabilities(answers.logits[rows[is_answered]])
         is_learned = is_learned & ~is_answered
+    doubts = _doubts(shares, table)
     if is_learned.any() and recipe.pretrained and model_kind(recipe.model) == "timm":
         published = new_classifier(replace(recipe, device=str(trained.model.device)), table)
         _, published_features = logits_and_features(published, table)
         opinion = second_opinion(published_features.numpy(), table.label, len(table.classes))
-        shares[is_learned] = np.maximum(shares, opinion)[is_learned]  # the doubt of either counts
+        doubts[is_learned] = np.maximum(doubts, _doubts(opinion, table))[is_learned]  # the doubt of either counts
     elif is_learned.any():
         note(f"The model may know its {is_learned.sum():,} training images by heart, so their labels are not judged.")
         note("Train with --folds to have every label judged.")
-        shares[is_learned] = 0
+        doubts[is_learned] = 0
+    marks = table.task.marks(table.label, len(table.classes))
     return [
-        Suspect(table.path[row], table.classes[table.label[row]], table.classes[other], suspicion)
-        for row, other, suspicion in _ranked(shares, features.numpy(), table.label)
+        Suspect(table.path[row], table.label_text(row), _suggestion(table, row, label), suspicion)
+        for row, label, suspicion in _ranked(doubts, features.numpy(), marks)
     ]

@@ -3,31 +3,33 @@
 # %% auto #0
 __all__ = ["LOOP_MODULES", "going_on_from", "prepare_to_train", "train", "resume"]
 
-# %% ../../nbs/workflows/train.ipynb #70d8926e
+# %% ../../nbs/workflows/train.ipynb #ba015e22
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from dataclasses import fields
 from typing import Unpack
 
+from ..data.decoding.pixels import Preprocessing
 from ..data.reading import describe
 from ..data.table import ImageTable
 from ..errors import CardfastError, explaining_memory, is_main_process, note
 from ..files import PathLike
 from ..imports import import_heavy
-from ..recipe.choices import Choices, RecipeLike
+from ..recipe.choices import Choices, Model, RecipeLike
 from ..recipe.idle import check_training_settings, refuse_idle
 from ..recipe.keywords import Keywords
 from ..recipe.settings import CUSTOM, Recipe, model_kind
 from ..runs.destination import check_destination, locked
 from ..runs.manifest import Run, open_run
 from ..runs.recorded import recorded_images
-from ..training.prepare import Data, Labels, Model, choose_model, find_images, needs_timm_to_resolve, prepare
+from ..training.prepare import Data, Labels, choose_model, find_images, needs_timm_to_resolve, prepare
 
 LOOP_MODULES = {"fastai": "cardfast.fastai_loop.fit", "plain": "cardfast.plain.loop"}
 
 _ARCHITECTURE = ("model", "pretrained", "hidden", "channels", "depth", "downsample", "head", "batch_norm", "dropout")
 _OUTPUT = ("relu_logits", "loss")
-_INPUT = ("normalize", "size", "grey", "background", "bits", "merge_pages")
+_INPUT = ("normalize", *(setting.name for setting in fields(Preprocessing)))
 
 
 # %% ../../nbs/workflows/train.ipynb #fde252d3

@@ -99,7 +99,7 @@ def load_pixels(image: Any) -> None:
     image.load()
 
 
-# %% ../../../nbs/data/decoding/formats.ipynb #fd46c4f7
+# %% ../../../nbs/data/decoding/formats.ipynb #80ea6d83
 _UPRIGHT = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
 
 
@@ -109,7 +109,12 @@ def upright(image: Image.Image) -> Image.Image:
         orientation = int(image.getexif().get(_ORIENTATION, 1))
     except Exception:  # junk raises nearly every type, and a viewer shows such a picture as it is stored
         return image
-    return image.transpose(Image.Transpose[_UPRIGHT[orientation - 2]]) if 2 <= orientation <= 8 else image
+    if not 2 <= orientation <= 8:
+        return image
+    turned = image.transpose(Image.Transpose[_UPRIGHT[orientation - 2]])
+    for key in ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"):
+        turned.info.pop(key, None)  # or reading this picture, or a copy of it, would turn it once more
+    return turned
 
 
 # %% ../../../nbs/data/decoding/formats.ipynb #b72c8602

@@ -14,13 +14,14 @@ __all__ = [
     "has_colour",
 ]
 
-# %% ../../../nbs/data/decoding/pixels.ipynb #c5461a78
+# %% ../../../nbs/data/decoding/pixels.ipynb #d5a8b473
 import io
+import math
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -31,6 +32,7 @@ from ...errors import CardfastError, cause
 from ...recipe.settings import Recipe
 from ..sources.tree import Contents, Tree
 from . import formats
+from .shapes import fitted
 
 SUFFIXES = tuple(
     f".{suffix}"
@@ -45,7 +47,7 @@ class Unreadable(CardfastError):
     """One image cannot be decoded; the message is the reason."""
 
 
-# %% ../../../nbs/data/decoding/pixels.ipynb #51e657e3
+# %% ../../../nbs/data/decoding/pixels.ipynb #55b95eff
 @dataclass(frozen=True)
 class Preprocessing:
     """How an image becomes a model's input. It is stored with every run and export."""
@@ -55,15 +57,31 @@ class Preprocessing:
     background: int = 128
     bits: int = 16  # that are in use in a 16-bit file
     merge_pages: bool = False  # of a TIFF, where they are channels
+    width: int = 0  # if it is not `size`, which is then the height
+    resize: str = "squash"
+    pad_mode: str = "zeros"
+    decoder: str = "cardfast"
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
         """The part of a recipe that decides the pixels."""
-        return cls(recipe.size, recipe.grey, recipe.background, recipe.bits, recipe.merge_pages)
+        return cls(**{setting.name: getattr(recipe, setting.name) for setting in fields(cls)})
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, 1 if self.grey else 3
+        return *self.sides, 1 if self.grey else 3
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return self.size, self.width or self.size
+
+    @property
+    def area(self) -> int:
+        return math.prod(self.sides)
+
+    @property
+    def size_text(self) -> str:
+        return f"{self.size} x {self.width} px" if self.width else f"{self.size} px"
 
 
 # %% ../../../nbs/data/decoding/pixels.ipynb #b613b3ef
@@ -192,7 +210,7 @@ class Picture(NamedTuple):
     bits: int = 0  # that its levels need, if they are stored in 16
 
 
-# %% ../../../nbs/data/decoding/pixels.ipynb #6cdc6195
+# %% ../../../nbs/data/decoding/pixels.ipynb #96e6e6b2
 def read_picture(source: Any, preprocessing: Preprocessing, at_least: int | None = None) -> Picture:
     """Decode a path, bytes, a file, a PIL image or an array. A large JPEG is reduced, to `at_least` a side."""
     with _as_unreadable():
@@ -202,6 +220,9 @@ def read_picture(source: Any, preprocessing: Preprocessing, at_least: int | None
         else:
             image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source), preprocessing.bits)
         size = image.size
+        if preprocessing.decoder == "pillow":  # what a model of stock fastai's has learned from
+            formats.load_pixels(image)
+            return Picture(image.convert("L" if preprocessing.grey else "RGB"), size)
         if at_least and content and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
         pages = formats.channel_pages(image) if preprocessing.merge_pages and content else 1
@@ -234,11 +255,11 @@ def to_pixels(source: Any, preprocessing: Preprocessing) -> np.ndarray:
     return from_picture(resized(source, preprocessing).image, preprocessing)
 
 
-# %% ../../../nbs/data/decoding/pixels.ipynb #7acb458b
+# %% ../../../nbs/data/decoding/pixels.ipynb #a378def0
 def resized(source: Any, preprocessing: Preprocessing) -> Picture:
     """The picture at the model's size, still in its own colours."""
-    seen = read_picture(source, preprocessing, at_least=2 * preprocessing.size)
-    return seen._replace(image=seen.image.resize((preprocessing.size, preprocessing.size), Image.Resampling.BILINEAR))
+    seen = read_picture(source, preprocessing, at_least=2 * max(preprocessing.sides))
+    return seen._replace(image=fitted(seen.image, preprocessing.sides, preprocessing.resize, preprocessing.pad_mode))
 
 
 # %% ../../../nbs/data/decoding/pixels.ipynb #4d3d8438

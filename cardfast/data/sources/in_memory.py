@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["is_listing", "scan_listing"]
 
-# %% ../../../nbs/data/sources/in_memory.ipynb #89235bab
+# %% ../../../nbs/data/sources/in_memory.ipynb #7a1edf96
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -18,16 +18,17 @@ from ...recipe.settings import LABELLING, Settings
 from ..table import ImageTable
 from .finder import Finder
 from .label_files import from_sheet
+from .label_lists import as_cell
 from .naming import LISTED_FILES, SPLITS
 from .scan import locate, scan_sheet, table_of, tree_of
 from .sheets import Sheet, has_image_suffix
 from .tree import Contents, Tree
 
 
-# %% ../../../nbs/data/sources/in_memory.ipynb #de531950
+# %% ../../../nbs/data/sources/in_memory.ipynb #e3956c77
 def _cell(value: object) -> str:
     is_missing = value is None or str(value) in ("<NA>", "NaT") or (isinstance(value, float) and math.isnan(value))
-    return "" if is_missing else str(value)
+    return "" if is_missing else as_cell(value)
 
 
 # %% ../../../nbs/data/sources/in_memory.ipynb #12bf022f

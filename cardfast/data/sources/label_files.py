@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["open_sheet", "TableReading", "from_sheet"]
 
-# %% ../../../nbs/data/sources/label_files.ipynb #20f8b957
+# %% ../../../nbs/data/sources/label_files.ipynb #8199c052
 import os
 import posixpath
 import re
@@ -15,6 +15,7 @@ from ...files import decode_text
 from ...recipe.settings import Settings
 from ..table import Row
 from .finder import Finder
+from .label_lists import as_cell, joined_cells
 from .locations import folder_splits
 from .naming import clean, folded, split_named, split_of_table
 from .readings import Reading
@@ -34,6 +35,8 @@ _HEADINGS = {
     "split_column": ("(data)?(split|set|subset|partition)|isvalid|istest", "usage|phase|stage|mode"),
     "group_column": ("(patient|subject|video)(id|name|no|number)?|lesionid", "group(id|name|no|number)?"),
 }
+_YES, _NO = {"1", "1.0", "true"}, {"0", "0.0", "-1", "false", ""}
+_LEAST_WITH_SEVERAL_ROWS = 0.05  # share of the images, below which rows that differ are slips and not several labels
 _NO_SPLIT = "?"  # of a row whose cell in the split column is empty
 
 
@@ -130,16 +133,30 @@ def _splits(sheet: Sheet, index: int | None, settings: Settings) -> list[str]:
     return [] if unknown or not meaning else [meaning.get(cell, _NO_SPLIT) for cell in cells]
 
 
-# %% ../../../nbs/data/sources/label_files.ipynb #f3cce4b8
-def _one_hot(sheet: Sheet, free: list[int]) -> list[str]:
-    """Each row's class, from a column for each; or nothing."""
-    columns = [index for index in free if set(sheet.column(index)) <= {"0", "1", "0.0", "1.0", ""}]
-    if len(columns) < 2 or sheet.header[0] == "1":
+# %% ../../../nbs/data/sources/label_files.ipynb #27679db3
+def _marked_columns(sheet: Sheet, free: list[int]) -> list[int]:
+    """The columns that each say yes or no to a class, if there are several."""
+    columns = [index for index in free if set(map(folded, set(sheet.column(index)))) <= _YES | _NO]
+    return columns if len(columns) > 1 and sheet.header[0] != "1" else []
+
+
+# %% ../../../nbs/data/sources/label_files.ipynb #52fabdd8
+def _marked(sheet: Sheet, columns: list[int]) -> list[list[str]]:
+    """Each row's classes, from a column for each."""
+    return [[clean(sheet.header[index]) for index in columns if row[index].lower() in _YES] for row in sheet.rows]
+
+
+# %% ../../../nbs/data/sources/label_files.ipynb #1873f039
+def _chosen_columns(sheet: Sheet, settings: Settings) -> list[int]:
+    """The columns of a `label_column` that names several, with commas between them."""
+    chosen = settings.get("label_column", "")
+    if "," not in chosen or _headed(sheet.header, "label_column", settings):
         return []
-    marked = [[clean(sheet.header[index]) for index in columns if row[index].startswith("1")] for row in sheet.rows]
-    if 2 * sum(len(labels) == 1 for labels in marked) < len(marked) or any(len(labels) > 1 for labels in marked):
-        return []
-    return [labels[0] if labels else "" for labels in marked]
+    columns = [_column(sheet, "label_column", {"label_column": name.strip()}) for name in chosen.strip(", ").split(",")]
+    found = [index for index in columns if index is not None]
+    if _marked_columns(sheet, found) != found:
+        raise CardfastError(f"{sheet.name}: several label columns must each hold only 0 and 1, or true and false.")
+    return found
 
 
 # %% ../../../nbs/data/sources/label_files.ipynb #34ba027a
@@ -160,13 +177,44 @@ class TableReading(Reading):
     has_split_column: bool = False
 
 
-# %% ../../../nbs/data/sources/label_files.ipynb #f6fea59e
+# %% ../../../nbs/data/sources/label_files.ipynb #59d4d0e2
+def _guess_labels(
+    sheet: Sheet, free: list[int], classes: Collection[str], reading: TableReading
+) -> tuple[int | None, list[int]]:
+    """The one column of labels, or else the columns of marks. `reading` is told of every candidate."""
+    marks_at = _marked_columns(sheet, free)
+    marked = _marked(sheet, marks_at)
+    are_several = any(len(names) > 1 for names in marked)
+    if not are_several and 2 * sum(map(len, marked)) >= len(marked):
+        return None, marks_at
+    reading.is_guess = True
+    candidates = _label_candidates(sheet, free, classes)
+    if are_several:
+        headings = [sheet.header[index] for index in marks_at]
+        reading.candidates[f"--label-column {quoted(','.join(headings))}"] = f"several of {first_few(headings, 4)}"
+
+        def repeats_the_marks(index: int) -> bool:
+            same = sum(all(name in cell for name in names) for cell, names in zip(sheet.column(index), marked))
+            return same > 0.9 * len(marked)
+
+        candidates = [index for index in candidates if index not in marks_at and not repeats_the_marks(index)]
+    for index in candidates:
+        values = sorted(set(sheet.column(index)) - {""})
+        option = f"--label-column {quoted(sheet.header[index] or index + 1)}"
+        reading.candidates[option] = f"{len(values):,} classes ({first_few(values, 4)})"
+    if len(reading.candidates) != 1:
+        return None, []
+    return (None, marks_at) if are_several else (candidates[0], [])
+
+
+# %% ../../../nbs/data/sources/label_files.ipynb #d2a320db
 def _as_written(
     sheet: Sheet, settings: Settings, is_image: Callable[[str], bool], classes: Collection[str]
 ) -> TableReading:
     reading = TableReading([], sheet.name, f"--label-file {quoted(sheet.name)}", files=[sheet.name])
     file_at = _file_column(sheet, settings, is_image)
-    label_at = _column(sheet, "label_column", settings)
+    marks_at = _chosen_columns(sheet, settings)
+    label_at = None if marks_at else _column(sheet, "label_column", settings)
     split_at = _split_column(sheet, settings, {file_at, label_at})
     has_no_groups = folded(settings.get("group_column", "")) == "none"
     group_at = None if has_no_groups else _column(sheet, "group_column", settings)
@@ -179,15 +227,14 @@ def _as_written(
         reading.groups_from = f"the column {sheet.header[group_at]!r} of {sheet.name}"
 
     free = [index for index in range(len(sheet.header)) if index not in (file_at, split_at, group_at)]
-    labels = [] if label_at is not None else _one_hot(sheet, free)
-    if label_at is None and not labels:
-        reading.is_guess = True
-        candidates = _label_candidates(sheet, free, classes)
-        label_at = candidates[0] if len(candidates) == 1 else None
-        for index in candidates:
-            values = sorted(set(sheet.column(index)) - {""})
-            option = f"--label-column {quoted(sheet.header[index] or index + 1)}"
-            reading.candidates[option] = f"{len(values):,} classes ({first_few(values, 4)})"
+    if label_at is None and not marks_at:
+        label_at, marks_at = _guess_labels(sheet, free, classes, reading)
+    labels = []
+    if marks_at:
+        marked = _marked(sheet, marks_at)
+        are_several = settings.get("loss") == "multi_label" or any(len(names) > 1 for names in marked)
+        labels = [as_cell(names) if are_several else "".join(names) for names in marked]
+        reading.labels_from = f"{len(marks_at):,} columns of {sheet.name}"
     if label_at is not None:
         labels = sheet.column(label_at)
         reading.labels_from = f"the column {sheet.header[label_at]!r} of {sheet.name}"
@@ -221,7 +268,14 @@ def _implied_splits(finder: Finder, labels: dict[str, str]) -> dict[str, str]:
     return {name: splits[folder] for name, folder in parts.items()}
 
 
-# %% ../../../nbs/data/sources/label_files.ipynb #46586877
+# %% ../../../nbs/data/sources/label_files.ipynb #18d2952c
+def _has_a_row_for_each_label(with_several: int, images: int, settings: Settings) -> bool:
+    if settings.get("label_separator") == "none":
+        return False
+    return settings.get("loss") == "multi_label" or with_several >= max(3, _LEAST_WITH_SEVERAL_ROWS * images)
+
+
+# %% ../../../nbs/data/sources/label_files.ipynb #8bd7d81b
 def from_sheet(
     sheet: Sheet,
     finder: Finder,
@@ -236,6 +290,7 @@ def from_sheet(
     has_labels = bool(reading.classes)
     claims: dict[str, Row] = {}
     disputed = set()
+    labels: dict[str, set[str]] = {}  # of the images that have rows with different ones
     for name, row in zip(found, reading.rows):
         if not name:
             reading.skipped.append(Skipped(row.path, f"listed in {sheet.name}, but there is no such image"))
@@ -245,8 +300,16 @@ def from_sheet(
             reading.skipped.append(Skipped(name, f"has no split in {sheet.name}"))
         else:
             row = row._replace(path=name, split=row.split or implied[os.path.dirname(name)])
-            if claims.setdefault(name, row) != row:
+            first = claims.setdefault(name, row)
+            if (first.split, first.group) != (row.split, row.group):
                 disputed.add(name)
+            elif first.label != row.label:
+                labels.setdefault(name, {first.label}).add(row.label)
+    if _has_a_row_for_each_label(len(labels), len(claims), settings):
+        for name, cells in labels.items():
+            claims[name] = claims[name]._replace(label=joined_cells(cells))
+    else:
+        disputed.update(labels)
     reading.skipped += [Skipped(name, f"has rows in {sheet.name} that disagree") for name in claims if name in disputed]
     reading.rows = [row for row in claims.values() if row.path not in disputed]
     if not reading.splits_from and any(implied.values()):

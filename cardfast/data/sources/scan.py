@@ -13,12 +13,12 @@ __all__ = [
     "scan",
 ]
 
-# %% ../../../nbs/data/sources/scan.ipynb #be224775
+# %% ../../../nbs/data/sources/scan.ipynb #2cad6bd0
 import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
@@ -43,13 +43,14 @@ from ...recipe.idle import refuse_idle
 from ...recipe.settings import LABELLING, Settings
 from ..decoding.pixels import image_names
 from ..names import hash64
-from ..table import ImageTable, Row
+from ..table import ImageTable
 from .archives import is_archive, is_garbled
 from .builtin import BUILT_IN, built_in
 from .class_folders import from_folders
 from .combining import combine, read_tables, tables_in
 from .finder import Finder
 from .label_files import TableReading, from_sheet, open_sheet
+from .label_lists import as_cell, label_lists
 from .readings import Ambiguous, Reading, captured, from_paths
 from .sheets import Sheet, has_image_suffix
 from .tree import Contents, Skipped, Stamp, Tree, open_tree
@@ -91,15 +92,14 @@ def tree_of(source: str, encoding: str = "") -> Tree:
     return open_tree(path, encoding)
 
 
-# %% ../../../nbs/data/sources/scan.ipynb #3e143b58
-def _with_one_spelling(rows: list[Row], typed: bool) -> list[Row]:
-    counts = Counter(row.label for row in rows if row.split in ("", "train"))
+# %% ../../../nbs/data/sources/scan.ipynb #cceb9487
+def _speller(training_labels: Iterable[str], typed: bool) -> Callable[[str], str]:
+    counts = Counter(training_labels)
     classes = list(counts)
     if typed:
         rarest_first = sorted(sorted(counts), key=counts.__getitem__)
         classes = list({folded(label) if len(label) > 2 else label: label for label in rarest_first}.values())
-    match = cache(class_matcher(classes))
-    return [row if match(row.label) == row.label else row._replace(label=match(row.label)) for row in rows]
+    return cache(class_matcher(classes))
 
 
 # %% ../../../nbs/data/sources/scan.ipynb #9548b76a
@@ -126,15 +126,31 @@ def _lines(reading: Reading, unused: Sequence[str]) -> list[str]:
     return lines
 
 
-# %% ../../../nbs/data/sources/scan.ipynb #8e1961b5
-def _joined_labels(classes: Collection[str]) -> list[str]:
-    """The classes that are nothing but other classes, joined."""
-    parts = {name: re.findall(r"[^\s,;|'\"\[\]]+", name) for name in classes}
-    single = {words[0] for words in parts.values() if len(words) == 1}
-    return sorted(name for name, words in parts.items() if len(words) > 1 and single.issuperset(words))
+# %% ../../../nbs/data/sources/scan.ipynb #4ce2f4b2
+def _labelled_table(source: str, reading: Reading, settings: Settings) -> ImageTable:
+    separator = settings.get("label_separator") or ("none" if reading.option.startswith("--label-depth") else "")
+    lists, separator = label_lists(source, reading.classes, separator, bool(reading.files), settings.get("classes", ()))
+    spelled = _speller(
+        (label for row in reading.rows if row.split in ("", "train") for label in lists[row.label]),
+        typed=reading.option.startswith("--label-file"),
+    )
+    lists = {cell: sorted(set(map(spelled, labels))) for cell, labels in lists.items()}
+    if settings.get("loss") == "multi_label" or any(len(labels) > 1 for labels in lists.values()):
+        table = ImageTable.from_rows(source, reading.rows).with_label_lists([lists[row.label] for row in reading.rows])
+        reading.labels_from += f"; several to an image, {table.label.sum() / len(table):.1f} on average"
+        if separator:
+            reading.labels_from += f", parted by {separator!r} (--label-separator none takes each cell as one class)"
+        return replace(table, label_separator=separator)
+    reading.skipped += [
+        Skipped(row.path, "its list of labels is empty") for row in reading.rows if not lists[row.label]
+    ]
+    reading.rows = [
+        row if row.label == label else row._replace(label=label) for row in reading.rows for label in lists[row.label]
+    ]
+    return ImageTable.from_rows(source, reading.rows)
 
 
-# %% ../../../nbs/data/sources/scan.ipynb #623e16b9
+# %% ../../../nbs/data/sources/scan.ipynb #1d3c4f74
 def table_of(
     source: str,
     tree: Tree,
@@ -155,13 +171,8 @@ def table_of(
         if any(groups):
             reading.rows = [row._replace(group=group) for row, group in zip(reading.rows, groups)]
             reading.groups_from = GROUP_PATTERN
-    if reading.files and (joined := _joined_labels(reading.classes)):
-        reading.caveats.append(f"Each combination of labels, such as {joined[0]!r}, is taken as one class.")
-
     reading.rows.sort()
-    table = ImageTable.from_rows(
-        source, _with_one_spelling(reading.rows, typed=reading.option.startswith("--label-file"))
-    )
+    table = _labelled_table(source, reading, settings)
     return replace(
         with_files(table, tree, stamps),
         skipped=reading.skipped,
@@ -308,16 +319,20 @@ def _scan_tree(source: str, tree: Tree, settings: Settings, label_of: Callable[[
     return table_of(source, tree, contents.files, reading, settings, unused)
 
 
-# %% ../../../nbs/data/sources/scan.ipynb #62ef2c24
+# %% ../../../nbs/data/sources/scan.ipynb #221814c8
 @paused_gc()
 def scan(
-    data: PathLike, settings: Settings | None = None, label_of: Callable[[Path], object] | None = None
+    data: PathLike,
+    settings: Settings | None = None,
+    label_of: Callable[[Path], object] | None = None,
+    classes: Sequence[str] = (),
 ) -> ImageTable:
     """Find the labelled images in a folder, an archive, a label table or a built-in dataset, sorted by path.
 
-    `label_of` gives the label for an image's path, or `None` to leave it out.
+    `label_of` gives the label for an image's path, or `None` to leave it out. `classes` are those of a model that
+    the images are for.
     """
-    settings = settings or {}
+    settings = {**(settings or {}), "classes": classes}
     source = locate(data)
     tree = tree_of(source, settings.get("name_encoding", ""))
     if is_table(source):
@@ -326,6 +341,6 @@ def scan(
 
     def as_text(name: str) -> str:
         label = label_of(tree.root / name) if label_of else None
-        return "" if label is None else clean(str(label))
+        return "" if label is None else clean(as_cell(label))
 
     return _scan_tree(source, tree, settings, as_text if label_of else None)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Sheet", "has_image_suffix", "read_sheet"]
 
-# %% ../../../nbs/data/sources/sheets.ipynb #423479ae
+# %% ../../../nbs/data/sources/sheets.ipynb #db0bb77d
 import csv
 import io
 import json
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ...errors import CardfastError, cause
 from ..decoding.pixels import SUFFIXES
+from .label_lists import as_cell
 from .naming import clean, split_named
 
 _SEPARATORS = ",;\t|"
@@ -46,10 +47,10 @@ def has_image_suffix(cell: str) -> bool:
     return cell.lower().endswith(SUFFIXES)
 
 
-# %% ../../../nbs/data/sources/sheets.ipynb #bb8e9998
+# %% ../../../nbs/data/sources/sheets.ipynb #f9aa481b
 def _flattened(value: Any, key: str = "") -> dict[str, str]:
     if isinstance(value, list) and all(not isinstance(item, dict | list) for item in value):
-        return {key: ", ".join(map(str, value))}
+        return {key: str(value[0]) if len(value) == 1 else as_cell(value)}
     if not isinstance(value, dict | list):
         return {key: "" if value is None else str(value)}
     cells: dict[str, str] = {}
