@@ -56,7 +56,7 @@ for copies in (frames, turned, tilted, tilted_squares, subfolders):
             folder.mkdir(parents=True, exist_ok=True)
             for index, copy in enumerate(copies(Image.open(path).convert("RGB"))):
                 copy.save(folder / f"{number}-{index}.jpg", quality=85)
-        cardfast("train", data, "--no-report", "--out", run, cache=scratch)
+        cardfast("train", data, "--max-mb", 20, "--no-report", "--out", run, cache=scratch)
         score = cardfast("eval", run, cache=scratch).json
         table, sides = open_run(run).table, defaultdict(set)
         for name, split in zip(table.path, table.split):

@@ -12,9 +12,10 @@ from pathlib import Path
 from timing import cardfast, show
 
 published, folds = Path(sys.argv[1]).absolute(), 5
+options = ["--max-mb", 20, "--no-report"]
 with tempfile.TemporaryDirectory() as scratch:
     run = Path(scratch, "run")
-    cardfast("train", published, "--label-depth", 1, "--folds", folds, "--no-report", "--out", run, cache=scratch)
+    cardfast("train", published, "--label-depth", 1, "--folds", folds, *options, "--out", run, cache=scratch)
     claim = cardfast("eval", run, cache=scratch).json
     show("claimed", **{key: claim[key] for key in ("accuracy", "interval", "groups")})
 
@@ -26,5 +27,5 @@ for fold in range(folds):
             folder = Path(scratch, "valid" if int(thing) % folds == fold else "train", label)
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, folder / name)
-        accuracies.append(cardfast("train", scratch, "--no-report").json["history"][-1]["valid_accuracy"])
+        accuracies.append(cardfast("train", scratch, *options).json["history"][-1]["valid_accuracy"])
 show("unseen objects", accuracy=statistics.mean(accuracies), each=accuracies)

@@ -91,7 +91,7 @@ _SHARED: dict[str, dict[str, Any]] = {
 }
 
 
-# %% ../nbs/arguments.ipynb #f007a059
+# %% ../nbs/arguments.ipynb #ed3de3a6
 def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     top = _Parser(prog="cardfast", description="Turn a folder of images into a verified, portable classifier.")
@@ -108,6 +108,7 @@ def parser() -> argparse.ArgumentParser:
 
     train = command("train", "train a classifier and store it as a run", "--json", "--no-report")
     train.add_argument("-o", "--out", metavar="RUN", help="a new folder for the run (default: runs/NAME-N)")
+    train.add_argument("--time", type=float, metavar="SECONDS", help="try models and keep the best, in about this time")
     _add_training(train)
 
     command("resume", "continue an interrupted run", "run", "--json", "--model", "--no-report", "--device")

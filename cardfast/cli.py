@@ -40,8 +40,9 @@ def _settings(args: Namespace, names: Sequence[str] = ()) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names or [setting.name for setting in fields(Recipe)]}
 
 
-# %% ../nbs/cli.ipynb #138b94a1
+# %% ../nbs/cli.ipynb #e4b2a315
 def _show_run(run: "Run", show: _Show) -> None:
+    from cardfast.results.history import trial_table
     from cardfast.runs.scores import stored_evaluation
 
     if not is_main_process():
@@ -54,17 +55,22 @@ def _show_run(run: "Run", show: _Show) -> None:
         "without_leaks": result.without_leaks,
     }
     report = run.path / "report.html"
-    lines = [f"Report: {report}"] if report.exists() else []
+    lines = trial_table(run.trials) if run.trials else []
+    if report.exists():
+        lines.append(f"Report: {report}")
     module = f" --model {quoted(run.recipe.model)}" if ".py:" in run.recipe.model else ""
+    if cost := run.answer_cost:
+        work = f"{cost['multiply_adds'] / 1e6:,.1f} million multiply-adds, {cost['milliseconds']:.1f} ms here"
+        lines.append(f"An answer takes {cost['megabytes']:.3g} MB of weights and {work}")
     lines.append(f"Next: cardfast export {quoted(run.path)}{module}")
     lines += result.remarks
     lines.append(f"{run.path}: {result.verdict()}")
     show(run.as_json() | score, "\n".join(map(printable, lines)))
 
 
-# %% ../nbs/cli.ipynb #04df4bb2
+# %% ../nbs/cli.ipynb #205854a0
 def _train(args: Namespace, show: _Show) -> None:
-    options = {"recipe": args.recipe, "out": args.out, "start": args.start, "report": args.report}
+    options = {"recipe": args.recipe, "out": args.out, "start": args.start, "report": args.report, "time": args.time}
     _show_run(cardfast.train(args.data, **options, **_settings(args)), show)
 
 

@@ -76,7 +76,8 @@ SETTINGS = dict.fromkeys(SWITCHES, st.booleans()) | {
 
 
 def test_the_property_covers_every_setting_that_reaches_a_loop():
-    assert asdict(Recipe()).keys() - SETTINGS.keys() == {*READING, "loop", "device", "folds"}
+    in_test_method = {"tuned_blocks", "token_dropout", "max_mb"}
+    assert asdict(Recipe()).keys() - SETTINGS.keys() == {*READING, *in_test_method, "loop", "device", "folds"}
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from fastai.vision.all import ClassificationInterpretation, load_learner
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from sklearn import metrics
 from starlette.testclient import TestClient

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 from fastai.vision.all import PILImage, RandomResizedCrop, Resize
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from onnx import TensorProto, helper
 from PIL import Image, ImageOps
 

@@ -154,6 +154,13 @@ def test_stock_loaders_keep_their_files_labels_and_split(photos):
     assert cardfast.compare(dls, "cnn", epochs=1).identical
 
 
+def test_the_old_loaders_cannot_normalise_twice(photos):
+    dls = loaders(photos, batch_tfms=fa.Normalize.from_stats(*fa.imagenet_stats, cuda=False))
+    learn = cardfast.learner(dls, "mlp")
+    with pytest.raises(cardfast.CardfastError, match="learn.dls"):
+        learn.get_preds(dl=dls.test_dl(dls.valid.items))
+
+
 def test_a_torchvision_function_names_the_model(photos):
     learn = cardfast.learner(loaders(photos), fa.resnet18, pretrained=False)
     assert learn.recipe.model == "resnet18.tv_in1k"

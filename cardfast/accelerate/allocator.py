@@ -3,8 +3,9 @@
 # %% auto #0
 __all__ = ["reusing_memory"]
 
-# %% ../../nbs/accelerate/allocator.ipynb #10261707
+# %% ../../nbs/accelerate/allocator.ipynb #dc55fe4c
 import ctypes
+import math
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ def _is_unlimited_glibc() -> bool:
     return all(limit == resource.RLIM_INFINITY for limit in limits)
 
 
-# %% ../../nbs/accelerate/allocator.ipynb #50b7db5d
+# %% ../../nbs/accelerate/allocator.ipynb #987bb3ed
 @contextmanager
 def reusing_memory(recipe: Recipe) -> Iterator[None]:
     """Within the block, the memory that one of the recipe's steps frees is kept for the next."""
@@ -37,7 +38,7 @@ def reusing_memory(recipe: Recipe) -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
     libc.free.argtypes = [ctypes.c_void_p]
-    hole = min(_MOST_BYTES, recipe.bs * recipe.size**2 * _BYTES_A_PIXEL)
+    hole = min(_MOST_BYTES, recipe.bs * math.prod(recipe.sides) * _BYTES_A_PIXEL)
     *below, top = sorted(libc.malloc(_BLOCK) or 0 for _ in range(hole // _BLOCK + 1))
     for block in below:
         libc.free(block)

@@ -36,7 +36,7 @@ from .table import ImageTable
 MAX_UNREADABLE_SHARE = 0.2
 
 
-# %% ../../nbs/data/reading.ipynb #9417c2fd
+# %% ../../nbs/data/reading.ipynb #6cf6d586
 def sample_statistics(table: ImageTable) -> Statistics:
     """The statistics of a scanned table, from a few of its training images."""
     train = np.flatnonzero(table.split == "train")
@@ -49,7 +49,9 @@ def sample_statistics(table: ImageTable) -> Statistics:
             aspects.append(picture.image.width / picture.image.height)
             grey = grey and not has_colour(picture.image)
     side, aspect = int(median(sides or [128])), float(median(aspects or [1]))
-    return Statistics(len(train), side, grey, multi_label=table.label.ndim == 2, aspect=aspect)
+    return Statistics(
+        len(train), side, grey, multi_label=table.label.ndim == 2, classes=len(table.classes), aspect=aspect
+    )
 
 
 # %% ../../nbs/data/reading.ipynb #3b5dccae

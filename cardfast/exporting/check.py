@@ -68,7 +68,7 @@ class CheckFiles:
         return (np.stack([to_pixels(file, self.preprocessing) for file in files]) for files in chunks(self, 16))
 
 
-# %% ../../nbs/exporting/check.ipynb #5ce7cee4
+# %% ../../nbs/exporting/check.ipynb #f362e091
 @dataclass(repr=False)
 class Export:
     """A written file, and how it compared with the trained float32 model."""
@@ -97,7 +97,9 @@ class Export:
         if self.accuracy is not None:
             scores = f"{self.accuracy:.2%}, against {self.reference_accuracy:.2%} before export"
             lines.append(f"{self.score_name.capitalize()} on them {scores}")
-        return "\n".join([*lines, *map(str, self.decisions)])
+        if self.decisions:
+            lines += [*map(str, self.decisions), "The threshold is in this file: give it to eval, predict or serve."]
+        return "\n".join(lines)
 
 
 # %% ../../nbs/exporting/check.ipynb #58c82848

@@ -3,12 +3,13 @@
 # %% auto #0
 __all__ = ["Recorder", "PlainValidation", "SlowerBody"]
 
-# %% ../../nbs/fastai_loop/habits.ipynb #5fc56270
+# %% ../../nbs/fastai_loop/habits.ipynb #f18671a4
 from typing import Any
 
 import fastai.learner
 import numpy as np
 from fastai.data.core import Datasets
+from fastai.data.transforms import Normalize
 from fastcore.foundation import L
 
 from ..data.decoding.pixels import Preprocessing
@@ -62,7 +63,7 @@ class Recorder(QuickCallback, fastai.learner.Recorder):
         super().after_epoch()
 
 
-# %% ../../nbs/fastai_loop/habits.ipynb #d0032b82
+# %% ../../nbs/fastai_loop/habits.ipynb #7bc6b611
 class PlainValidation(QuickCallback):
     """Outside training, show a model its images unaugmented, and prepared as for `preprocessing`."""
 
@@ -74,7 +75,9 @@ class PlainValidation(QuickCallback):
 
     def before_train(self) -> None:
         dl = self.learn.dl
-        if isinstance(dl, CachedDL) and Preprocessing.of(dl.recipe) != self.preprocessing:
+        is_for_another = isinstance(dl, CachedDL) and Preprocessing.of(dl.recipe) != self.preprocessing
+        batch_tfms = getattr(getattr(dl, "after_batch", None), "fs", [])
+        if is_for_another or any(isinstance(each, Normalize) for each in batch_tfms):  # the model normalises too
             raise CardfastError("This loader prepares images for another model. Make it from `learn.dls`.")
 
     def before_validate(self) -> None:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["accuracy", "Learner", "learner"]
 
-# %% ../../nbs/fastai_loop/learner.ipynb #87a0e9e7
+# %% ../../nbs/fastai_loop/learner.ipynb #8265b85e
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ..accelerate.allocator import reusing_memory
 from ..data.decoding.pixels import Preprocessing
-from ..errors import CardfastError
+from ..errors import CardfastError, note
 from ..files import PathLike
 from ..models.classifier import Classifier
 from ..models.loss import Loss
@@ -32,14 +32,15 @@ from ..runs.manifest import Provenance
 from ..runs.trained import TrainedModel
 from ..task import task_of
 from ..training.device import torch_settings
+from ..training.method import pick_method
 from ..training.optimizer import RecipeOptimizer
-from ..training.prepare import choose_model
+from ..training.prepare import choose_model, has_choice_of_method
 from ..training.seeding import RandomState
 from ..training.start import initial_state
 from ..training.state import TrainState
 from .adopt import adopt, changes_in, data_of, table_as_seen
 from .departures import NoteDepartures
-from .fit import DIV_FINAL, MOMENTUMS, fit_phases, recipe_callbacks
+from .fit import DIV_FINAL, MOMENTUMS, fit, fit_phases, recipe_callbacks
 from .habits import PlainValidation, Recorder, SlowerBody
 from .stock.loaders import is_stock
 
@@ -184,7 +185,7 @@ def _check_choices(choices: Choices, dls: DataLoaders) -> None:
     refuse_idle({"loop": choices.deliberate.get("loop") == "plain"}, ["loop"], "a Learner is fastai's loop")
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #54065e65
+# %% ../../nbs/fastai_loop/learner.ipynb #855190ad
 def learner(
     dls: DataLoaders,
     model: "Model | Callable[..., nn.Module]" = None,
@@ -205,6 +206,10 @@ def learner(
     choices, module = choose_model(model, recipe, settings)
     _check_choices(choices, dls)
     changes = changes_in(dls)
+    if not changes and has_choice_of_method(data_of(dls).found, data_of(dls).choices | choices):
+        method, why = pick_method(data_of(dls).found, data_of(dls).choices | choices, fit)
+        choices |= method
+        note(why)
     dls, normalize = adopt(dls, choices, path or dls.path)
     data = data_of(dls)
     check_training_settings(data.choices.deliberate, data.recipe)

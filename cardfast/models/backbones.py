@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["has_fixed_size", "usable_size", "timm_name", "backbone", "early_stages"]
 
-# %% ../../nbs/models/backbones.ipynb #dbb02216
+# %% ../../nbs/models/backbones.ipynb #00f1ddd1
 import difflib
 import warnings
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from torch import nn
 
 from ..errors import CardfastError, cause, note
 from ..recipe.settings import Recipe
+from .last_blocks import LastBlocks
 
 _FREE_LICENCES = ("apache-2.0", "mit", "bsd-3-clause", "cc-by-4.0")
 
@@ -73,15 +74,16 @@ def _note_licence(name: str, licence: str) -> None:
     note(f"The weights of {name} are licensed {limit} ({licence}), and so is a model trained from them.")
 
 
-# %% ../../nbs/models/backbones.ipynb #6f476a7f
+# %% ../../nbs/models/backbones.ipynb #1a0854c3
 def backbone(recipe: Recipe, outputs: int, download: bool) -> nn.Module:
     """The timm model that a recipe names. With `download`, it has its published weights or there is an error."""
     name = recipe.model
     published = _published(name)
     if download and not (published and published.has_weights):
         raise CardfastError(f"{name} has no published weights. Choose another model, or set --no-pretrained.")
-    options: dict[str, Any] = {"num_classes": outputs}
-    if recipe.dropout:
+    is_partly_tuned = recipe.pretrained and recipe.tuned_blocks
+    options: dict[str, Any] = {"num_classes": 0 if is_partly_tuned else outputs}
+    if recipe.dropout and not is_partly_tuned:
         options["drop_rate"] = recipe.dropout
     if published and published.fixed_input_size:
         options["img_size"] = recipe.sides if recipe.width else recipe.size
@@ -97,7 +99,11 @@ def backbone(recipe: Recipe, outputs: int, download: bool) -> nn.Module:
         ) from error
     if download:
         _note_licence(name, published.license or "unknown")
-    return network
+    if not is_partly_tuned:
+        return network
+    if type(network) is not timm.models.VisionTransformer or network.cls_token is None:
+        raise CardfastError(f"tuned_blocks needs a plain ViT with a class token, and {name} is none. Leave it out.")
+    return LastBlocks(network, recipe.tuned_blocks, outputs, recipe.token_dropout, recipe.dropout)
 
 
 # %% ../../nbs/models/backbones.ipynb #754c9d94

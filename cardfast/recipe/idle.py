@@ -21,7 +21,7 @@ def refuse_idle(chosen: Mapping[str, Any], names: Iterable[str], reason: str) ->
             raise CardfastError(f"{name} (--{name.replace('_', '-')}) would have no effect: {reason}.")
 
 
-# %% ../../nbs/recipe/idle.ipynb #efc2e033
+# %% ../../nbs/recipe/idle.ipynb #9d8f57cb
 def _check_model(chosen: Settings, recipe: Recipe) -> None:
     kind = model_kind(recipe.model)
     advice = f"the model is {recipe.model}. Leave it out, or change --model"
@@ -34,9 +34,13 @@ def _check_model(chosen: Settings, recipe: Recipe) -> None:
     if kind in ("custom", "fastai"):
         refuse_idle(chosen, ["dropout"], "cardfast does not change your own module")
     if kind != "timm":
-        refuse_idle(chosen, ["pretrained", "fixed_stride"], f"it is for timm models, and {advice}")
+        refuse_idle(chosen, ["pretrained", "fixed_stride", "tuned_blocks"], f"it is for timm models, and {advice}")
     if not recipe.pretrained:
-        refuse_idle(chosen, ["fixed_stride"], "only pretrained stages are fixed")
+        refuse_idle(chosen, ["fixed_stride", "tuned_blocks"], "only pretrained stages are fixed")
+    if recipe.tuned_blocks:
+        refuse_idle(chosen, ["fixed_stride"], "tuned_blocks says what is fixed")
+    else:
+        refuse_idle(chosen, ["token_dropout"], "it acts before the tuned blocks. Set tuned_blocks")
     if recipe.relu_logits:
         refuse_idle(chosen, ["zero_head"], "a ReLU at zero would pass no gradient")
 

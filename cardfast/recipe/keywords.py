@@ -25,7 +25,7 @@ class ReadingKeywords(TypedDict, total=False):
     name_encoding: str
 
 
-# %% ../../nbs/recipe/keywords.ipynb #4510bf7d
+# %% ../../nbs/recipe/keywords.ipynb #23bf9381
 class Keywords(ReadingKeywords, total=False):
     """Every setting but `model`, which each function names itself. A test holds this equal to `Recipe`."""
 
@@ -36,6 +36,7 @@ class Keywords(ReadingKeywords, total=False):
     augment: str
     seed: int
     device: str
+    max_mb: float
     valid_share: float
     validate_on_test: bool
     folds: int
@@ -63,6 +64,8 @@ class Keywords(ReadingKeywords, total=False):
     lr_mult: float
     probe: bool
     fixed_stride: int
+    tuned_blocks: int
+    token_dropout: float
     keep_statistics: bool
     hidden: int | tuple[int, ...] | list[int]
     channels: int | tuple[int, ...] | list[int]

@@ -74,7 +74,7 @@ _schedule = partial(_setting, "the schedule")
 _running = partial(_setting, "how it runs")
 
 
-# %% ../../nbs/recipe/settings.ipynb #c753bd27
+# %% ../../nbs/recipe/settings.ipynb #df062c9c
 @dataclass(frozen=True)
 class Recipe:
     """Every setting of a run."""
@@ -87,6 +87,7 @@ class Recipe:
     augment: str = _main("none", "a named set of the augmentation settings", *AUGMENTATIONS)
     seed: int = _main(0, "decides the split, first weights, batch order and augmentation", high=2**32 - 1)
     device: str = _main("auto", "cpu, cuda, cuda:N or mps")
+    max_mb: float = _main(0.0, "the most megabytes that the model's weights may take; 0 is no limit")
 
     valid_share: float = _data(0.2, "share held out where there is no validation split", low=0.001, high=0.9)
     validate_on_test: bool = _data(False, "validate on the test split, which makes its score optimistic")
@@ -129,6 +130,8 @@ class Recipe:
     lr_mult: float = _pretrained(1.0, "how many times slower than the last layer the others learn", low=1e-3)
     probe: bool = _pretrained(False, "raise lr_mult and keep statistics if the model finds the images familiar")
     fixed_stride: int = _pretrained(0, "never train the stages up to this stride; 0 trains all")
+    tuned_blocks: int = _pretrained(0, "train only this many last blocks of a ViT; 0 trains all")
+    token_dropout: float = _pretrained(0.0, "share of the tokens that those blocks skip in training", high=0.95)
     keep_statistics: bool = _pretrained(False, "keep batch norm's statistics as they are")
 
     hidden: tuple[int, ...] = _network((), "sizes of the hidden linear layers of mlp or cnn", low=1, high=65536)
@@ -188,6 +191,11 @@ class Recipe:
     def total_epochs(self) -> int:
         """The frozen epochs and the others."""
         return self.freeze_epochs + self.epochs
+
+    @property
+    def augments(self) -> bool:
+        """Whether an image may look different each time that it is trained on."""
+        return self.turns or any(getattr(self, name) for name in _NONE)
 
     @property
     def sides(self) -> tuple[int, int]:

@@ -106,7 +106,7 @@ def read_hashed(path: Path, sha256: str) -> bytes:
     return content
 
 
-# %% ../../nbs/runs/manifest.ipynb #dec1fd4d
+# %% ../../nbs/runs/manifest.ipynb #3084692f
 @dataclass(repr=False)
 class Run:
     """A run's folder and what it says about itself. It is finished once it has `weights_sha256`."""
@@ -128,6 +128,8 @@ class Run:
     reading: list[str] = field(default_factory=list)  # how its data was understood; format 1 did not say
     caveats: list[str] = field(default_factory=list)  # those lines that belong beside its score
     fold_accuracies: list[float] = field(default_factory=list)
+    answer_cost: dict[str, float] = field(default_factory=dict)  # megabytes, multiply_adds and milliseconds
+    trials: list[dict[str, Any]] = field(default_factory=list)  # of a run that was given a time
 
     def __repr__(self) -> str:
         score = "no epochs"

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["versions", "begin_run", "finish_run"]
 
-# %% ../../nbs/runs/saving.ipynb #a60f93ca
+# %% ../../nbs/runs/saving.ipynb #8f51dd8c
 import platform
 from dataclasses import replace
 from importlib.metadata import version
@@ -15,6 +15,7 @@ import torch
 from ..data.table import ImageTable
 from ..recipe.settings import Recipe
 from ..training import distributed
+from ..training.cost import answer_cost
 from ..training.device import torch_settings
 from ..training.loader import input_shape
 from ..training.seeding import RandomState
@@ -61,7 +62,7 @@ def begin_run(folder: Path, recipe: Recipe, table: ImageTable, provenance: Prove
     return run
 
 
-# %% ../../nbs/runs/saving.ipynb #d12590af
+# %% ../../nbs/runs/saving.ipynb #6caf450f
 def finish_run(run: Run, trained: TrainedModel) -> Run:
     """Store the weights, the calibration and the held-out logits."""
     arrays = trained.calibration.arrays()
@@ -76,6 +77,7 @@ def finish_run(run: Run, trained: TrainedModel) -> Run:
     run.results_sha256 = write_hashed(run.path / RESULTS, safetensors.numpy.save(arrays))
     run.weights_sha256 = write_hashed(run.path / WEIGHTS, as_safetensors(trained.model.state_dict()))
     run.history = list(trained.history)
+    run.answer_cost = answer_cost(trained.model, run.shape)._asdict()
     run.write()
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     return run

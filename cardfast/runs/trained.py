@@ -36,7 +36,7 @@ from .weights import is_finite, read_classifier
 _PROTOTYPE_IMAGES = 500
 
 
-# %% ../../nbs/runs/trained.ipynb #ededc9ea
+# %% ../../nbs/runs/trained.ipynb #f95054cc
 @dataclass(eq=False, repr=False)
 class TrainedModel:
     """A model with its preprocessing, classes and calibration, and the way back to what it was trained on."""
@@ -119,7 +119,7 @@ class TrainedModel:
     def _prototypes(self) -> tuple[Calibration, Tensor, np.ndarray]:
         """An unfitted calibration, with the familiarity and the labels of the training images that it was made from."""
         examples = _some_of_each_class(self.images.subset("train"))
-        _, features = logits_and_features(self.model, examples)
+        _, features = logits_and_features(self.model, examples, roughly=True)
         unfitted = with_prototypes(self.model.task, features, examples.label)
         return unfitted, unfitted.familiarity(features), examples.label
 

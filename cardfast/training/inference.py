@@ -3,7 +3,9 @@
 # %% auto #0
 __all__ = ["logits_and_features"]
 
-# %% ../../nbs/training/inference.ipynb #c1e5b1b3
+# %% ../../nbs/training/inference.ipynb #c15b5bb1
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -14,16 +16,20 @@ from .loader import Loader
 from .seeding import RandomState, seed_step
 
 
-# %% ../../nbs/training/inference.ipynb #4a62786d
+# %% ../../nbs/training/inference.ipynb #923e1e93
 @torch.no_grad()
 @torch_settings()
-def logits_and_features(model: Classifier, table: ImageTable) -> tuple[Tensor, Tensor]:
-    """For each image, in float32 and on the CPU: its logits, and the features that they were made from."""
+def logits_and_features(model: Classifier, table: ImageTable, roughly: bool = False) -> tuple[Tensor, Tensor]:
+    """For each image, in float32 and on the CPU: its logits, and the features that they were made from.
+
+    `roughly` computes them as training does, which may be in bfloat16.
+    """
     model.eval()
     pixels_an_image = model.views * table.preprocessing.area
     batch_size = max(1, min(256, 2**18 // pixels_an_image))  # so that activations stay near the processor's cache
     done = 0
-    with RandomState():
+    precision = torch.autocast(model.device.type, torch.bfloat16) if roughly and model.uses_bfloat16 else nullcontext()
+    with RandomState(), precision:
         seed_step(0, -1, 0, "cpu")  # a user's Dataset may draw random numbers
         for images, _ in Loader(table, batch_size, model.device):
             batch_logits, batch_features = model.with_features(images)

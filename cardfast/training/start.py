@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["accelerated", "new_classifier", "initial_state"]
 
-# %% ../../nbs/training/start.ipynb #114f3686
+# %% ../../nbs/training/start.ipynb #da7ea773
 import math
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,15 @@ from torch import Tensor, nn
 
 from ..accelerate.layers import use_quick_layers
 from ..accelerate.layout import prefers_channels_last
+from ..accelerate.remembering import Remembered
 from ..augment.resizing import scale_at, scaled
 from ..data.table import ImageTable
 from ..errors import CardfastError
 from ..models.building import build_classifier, try_out
 from ..models.classifier import BATCH_NORMS, Classifier
+from ..models.last_blocks import LastBlocks
 from ..recipe.settings import Recipe, model_kind
+from .cost import megabytes
 from .device import with_device
 from .loader import input_shape, load_batch
 from .optimizer import RecipeOptimizer
@@ -46,12 +49,17 @@ def _normalization(recipe: Recipe, model: Classifier, train: ImageTable) -> tupl
     return mean, std.clamp_min(0.01)
 
 
-# %% ../../nbs/training/start.ipynb #555622fd
+# %% ../../nbs/training/start.ipynb #dd41e7af
 def _check_trainable(recipe: Recipe, model: Classifier, train: ImageTable) -> None:
     if recipe.first_scale < 1:
         channels, *sides = input_shape(train)
         smallest = [channels, *scaled(sides, scale_at(recipe, -1))]
         try_out(model, smallest, len(train.classes), "Set --first-scale 1.")
+    if recipe.max_mb and megabytes(model) > recipe.max_mb:
+        advice = "Raise it, or choose a smaller --model."
+        raise CardfastError(
+            f"{recipe.model} takes {megabytes(model):.3g} MB, and --max-mb is {recipe.max_mb:g}. {advice}"
+        )
     has_batch_norm = any(isinstance(layer, BATCH_NORMS) and layer.training for layer in model.train().modules())
     if recipe.bs == 1 and has_batch_norm:
         raise CardfastError("Batch norm cannot learn from one image at a time. Set --bs to 2 or more.")
@@ -66,7 +74,7 @@ def accelerated(model: Classifier, recipe: Recipe, device: str | torch.device) -
     return model.place(device, channels_last=kind in ("cnn", "timm") and prefers_channels_last(model, device))
 
 
-# %% ../../nbs/training/start.ipynb #4ba13d35
+# %% ../../nbs/training/start.ipynb #e5fa0660
 def new_classifier(
     recipe: Recipe, train: ImageTable, module: nn.Module | None = None, download: bool = True
 ) -> Classifier:
@@ -81,6 +89,8 @@ def new_classifier(
             nn.init.zeros_(weight)
         if isinstance(bias := getattr(model.head, "bias", None), Tensor):
             bias.data += torch.as_tensor(model.task.first_bias(train.label))
+    if isinstance(model.network, LastBlocks) and not recipe.augments:
+        model.network.remembered = Remembered()
     return accelerated(model, recipe, recipe.device)
 
 
