@@ -153,7 +153,7 @@ def test_a_time_that_cannot_work_is_refused(shapes, cli, monkeypatch):
     assert cli("train", shapes, "--time", 1).refused("too short")
     assert cli("train", shapes, "--time", 60, "--epochs", 3).refused("--time chooses that")
     assert cli("train", shapes, "--time", 60, "--folds", 3).refused("cannot be combined with folds")
-    clock = time.perf_counter
-    monkeypatch.setattr(time, "perf_counter", lambda began=clock(): began + 1000 * (clock() - began))  # a slow machine
+    clock, began = time.perf_counter, time.perf_counter()
+    monkeypatch.setattr(time, "perf_counter", lambda: began + 1000 * (clock() - began))  # a slow machine
     assert cli("train", shapes, "--model", "cnn", "--time", 10, "-o", "run").refused("It needs about")
     assert not list(Path("run").glob("[a-z]*"))
