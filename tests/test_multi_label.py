@@ -19,6 +19,7 @@ import cardfast
 from cardfast.data.deck import CLASSES as CARDS
 from cardfast.data.sources.label_lists import label_lists
 from cardfast.data.sources.scan import scan
+from cardfast.models.calibration import fit_thresholds
 from cardfast.results.multi_label import MultiLabelEvaluation
 from cardfast.serving.server import application
 from cardfast.task import MultiLabelTask
@@ -163,6 +164,12 @@ def test_figures_are_scikit_learns(seed, count):
     assert result.micro_f1 == pytest.approx(metrics.f1_score(labels, said, average="micro"))
     assert result.macro_f1 == pytest.approx(metrics.f1_score(labels, said, average="macro", zero_division=0))
     assert result.accuracy == pytest.approx(metrics.accuracy_score(labels, said))
+
+
+def test_a_label_that_cannot_be_found_is_not_given_to_every_image():
+    rng = np.random.default_rng(0)
+    probabilities, labels = rng.uniform(0, 0.04, (2000, 2)), rng.random((2000, 2)) < 0.02
+    assert not (probabilities >= fit_thresholds(probabilities, labels)).any()
 
 
 def test_a_run_is_scored_and_reported(run, cli):

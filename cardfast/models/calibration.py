@@ -5,6 +5,7 @@ __all__ = [
     "SURE_ACCURACY",
     "ENOUGH_IMAGES",
     "ENOUGH_POSITIVES",
+    "LEAST_THRESHOLD",
     "UNFAMILIAR_SHARE",
     "Calibration",
     "fit_temperature",
@@ -15,7 +16,7 @@ __all__ = [
     "CalibratedClassifier",
 ]
 
-# %% ../../nbs/models/calibration.ipynb #17421015
+# %% ../../nbs/models/calibration.ipynb #a5154dd1
 import copy
 from typing import Any
 
@@ -31,6 +32,7 @@ from .classifier import Classifier
 SURE_ACCURACY = 0.95  # of the sure answers on the validation split
 ENOUGH_IMAGES = 30  # to calibrate on
 ENOUGH_POSITIVES = 5  # validation images with a label, for it to get a threshold of its own
+LEAST_THRESHOLD = 0.2
 UNFAMILIAR_SHARE = 0.02  # of the validation images
 
 
@@ -130,14 +132,14 @@ def with_prototypes(task: Task, train_features: Tensor, train_labels: np.ndarray
     return Calibration(task, centre=centre.numpy(), prototypes=prototypes, **unfitted)
 
 
-# %% ../../nbs/models/calibration.ipynb #23883012
+# %% ../../nbs/models/calibration.ipynb #488f89cc
 def fit_thresholds(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """A threshold for each class, from images x classes of probabilities and of true or false labels."""
     shared = best_f1_threshold(probabilities.ravel(), labels.ravel()) if labels.any() else 0.5
     thresholds = np.full(labels.shape[1], shared, np.float32)
     for label in np.flatnonzero(labels.sum(0) >= ENOUGH_POSITIVES):
         thresholds[label] = best_f1_threshold(probabilities[:, label], labels[:, label])
-    return thresholds
+    return thresholds.clip(LEAST_THRESHOLD)
 
 
 # %% ../../nbs/models/calibration.ipynb #1201748f
