@@ -7,6 +7,7 @@ from setuptools import setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
+EXTRAS = ("serve", "web", "litert", "cards", "dev")
 
 setup(
     version=settings["version"],
@@ -14,6 +15,6 @@ setup(
     license_expression=settings["license"],
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
-    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in ("serve", "cards", "dev")},
+    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in EXTRAS},
     entry_points={"console_scripts": settings["console_scripts"].split()},
 )

@@ -1,63 +1,66 @@
-"""Put each card of a split in two photo-like scenes, to score the `photo` recipe on.
+"""The `photo` recipe on real photos of one card each. Run it on an idle machine.
 
-usage: photos.py SPLIT_FOLDER BACKGROUNDS OUT SEED
-
-It shares nothing with the training augmentation: real photos as backgrounds, a pinhole camera, a frame that is not
-square, rounded corners, a cast shadow, blur, sensor noise and JPEG. Then: cardfast eval RUN OUT
+usage: photos.py PHOTO_RUN DEFAULT_RUN IMAGES; the last is the `images` folder of the repository in docs/benchmarks.md.
 """
 
+import csv
 import sys
+import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
-from scipy.spatial.transform import Rotation
+from PIL import Image
+from timing import cardfast, show
 
-cards, out, seed = Path(sys.argv[1]), Path(sys.argv[3]), int(sys.argv[4])
-backgrounds = [Image.open(path).convert("RGB") for path in sorted(Path(sys.argv[2]).iterdir())]
-rng = np.random.default_rng(seed)
-CARD = (250, 350)
-CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * CARD
+from cardfast import Predictor
 
-
-def seen_by_a_camera(frame: tuple[int, int]) -> np.ndarray:
-    """The card's corners in the frame. Its length is 45% to 85% of the frame's shorter side."""
-    turn = Rotation.from_euler("zxy", [rng.uniform(-180, 180), *rng.uniform(-30, 30, 2)], degrees=True)
-    points = turn.apply(np.c_[(CORNERS - CORNERS.mean(0)) / CARD[1], np.zeros(4)])
-    flat = points[:, :2] / (1 + points[:, 2:] / 2.5) * rng.uniform(0.45, 0.85) * min(frame)
-    return flat - flat.min(0) + rng.uniform(0, 1, 2) * (frame - np.ptp(flat, axis=0))
+photo_run, default_run, images = (Path(argument).resolve() for argument in sys.argv[1:])
+rows_of = defaultdict(list)
+for split in ("train", "test"):
+    with open(images / f"{split}_labels.csv") as table:
+        for row in csv.DictReader(table):
+            rows_of[images / split / row["filename"]].append(row)
+photos = {path: rows[0] for path, rows in rows_of.items() if len(rows) == 1}
 
 
-def homography(corners: np.ndarray) -> list[float]:
-    rows = [
-        row
-        for (x, y), (u, v) in zip(corners, CORNERS)
-        for row in ([x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y])
-    ]
-    return np.linalg.solve(rows, CORNERS.ravel()).tolist()
+def true_box(row):
+    return [int(row[side]) for side in ("xmin", "ymin", "xmax", "ymax")]
 
 
-def photograph(card: Image.Image) -> Image.Image:
-    frame = (480, 640) if rng.random() < 0.6 else (640, 480)
-    table = backgrounds[rng.integers(len(backgrounds))]
-    scene = ImageOps.fit(table, frame, bleed=rng.uniform(0, 0.3), centering=tuple(rng.random(2)))
-    card, outline = card.convert("RGB").resize(CARD), Image.new("L", CARD)
-    ImageDraw.Draw(outline).rounded_rectangle((0, 0, *CARD), 14, 255)
-    numbers = homography(seen_by_a_camera(frame))
-    card, outline = (
-        part.transform(frame, Image.Transform.PERSPECTIVE, numbers, Image.Resampling.BICUBIC)
-        for part in (card, outline)
-    )
-    scene.paste(0, (4, 5), outline.filter(ImageFilter.GaussianBlur(4)).point(lambda level: level // 2))
-    scene.paste(card, mask=outline)
-    y, x = np.mgrid[: frame[1], : frame[0]] / max(frame)
-    lamp = 1 / (1 + rng.uniform(0, 1.5) * ((x - rng.random()) ** 2 + (y - rng.random()) ** 2))
-    warmth = 1 + rng.uniform(-0.08, 0.12) * np.array([1, 0, -1])
-    levels = np.asarray(scene.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1.2)))) * lamp[..., None] * warmth
-    return Image.fromarray((levels + rng.normal(0, 3, levels.shape)).clip(0, 255).astype(np.uint8))
+def overlap(box, row):
+    """The intersection over the union."""
+    ours, theirs = np.array(box), np.array(true_box(row)) / ([int(row["width"]), int(row["height"])] * 2)
+    shared = (np.minimum(ours, theirs)[2:] - np.maximum(ours, theirs)[:2]).clip(0).prod()
+    return shared / ((ours[2:] - ours[:2]).prod() + (theirs[2:] - theirs[:2]).prod() - shared)
 
 
-for path in sorted(cards.glob("*/*.jpg")):
-    (folder := out / path.parent.name).mkdir(parents=True, exist_ok=True)
-    for number in range(2):
-        photograph(Image.open(path)).save(folder / f"{path.stem}-{seed}-{number}.jpg", quality=75)
+def without_its_card(path, row):
+    """The largest strip of a photo that lies beside its card."""
+    photo, (left, top, right, bottom) = Image.open(path), true_box(row)
+    width, height = photo.size
+    strips = (0, 0, left, height), (right, 0, width, height), (0, 0, width, top), (0, bottom, width, height)
+    return photo.crop(max(strips, key=lambda strip: min(strip[2] - strip[0], strip[3] - strip[1])))
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    for run in (default_run, photo_run):
+        predictor = Predictor(cardfast("export", run, "-o", Path(scratch, "model.onnx")).json["path"])
+        files, began = [path.read_bytes() for path in photos], time.perf_counter()
+        answers = [predictor.predict(file) for file in files]
+        milliseconds = 1000 * (time.perf_counter() - began) / len(files)
+        right = np.array([answer.label.split()[0] == row["class"] for answer, row in zip(answers, photos.values())])
+        sure = np.array([answer.sure for answer in answers])
+        empty = predictor.predict([without_its_card(*pair) for pair in photos.items()])
+        show(
+            run.name,
+            photos=len(photos),
+            right=int(right.sum()),
+            right_in_train=int(right[[path.parent.name == "train" for path in photos]].sum()),
+            sure=int(sure.sum()),
+            sure_and_wrong=int((sure & ~right).sum()),
+            boxes=sum(bool(each.box and overlap(each.box, row) > 0.5) for each, row in zip(answers, photos.values())),
+            sure_without_a_card=sum(answer.sure for answer in empty),
+            milliseconds=milliseconds,
+        )

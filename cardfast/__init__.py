@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api.ipynb #c780b425
+# %% ../nbs/api.ipynb #fd1657f7
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -24,13 +24,14 @@ _MODULES = {
     "plot_mistakes plot_predictions plot_reliability plot_trade_off",
     "workflows.predict": "predict",
     "workflows.report": "report",
+    "workflows.review": "review",
     "workflows.runs": "load_model load_run save_run",
     "workflows.serve": "serve",
     "workflows.train": "resume train",
 }
 _HOMES = {name: f"cardfast.{module}" for module, names in _MODULES.items() for name in names.split()}
 
-# %% ../nbs/api.ipynb #1d153953
+# %% ../nbs/api.ipynb #a03de28d
 if TYPE_CHECKING:
     from cardfast.errors import CardfastError as CardfastError, CheckFailed as CheckFailed
     from cardfast.fastai_loop.block import datablock as datablock, dataloaders as dataloaders
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     )
     from cardfast.workflows.predict import predict as predict
     from cardfast.workflows.report import report as report
+    from cardfast.workflows.review import review as review
     from cardfast.workflows.runs import load_model as load_model, load_run as load_run, save_run as save_run
     from cardfast.workflows.serve import serve as serve
     from cardfast.workflows.train import resume as resume, train as train

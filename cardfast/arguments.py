@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["parser"]
 
-# %% ../nbs/arguments.ipynb #1d25098b
+# %% ../nbs/arguments.ipynb #00ee3a86
 import argparse
 import re
 from collections.abc import Collection
@@ -11,6 +11,7 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 from .errors import CardfastError
+from .exporting.formats import FORMATS
 from .recipe.choices import recipe_names
 from .recipe.settings import READING, Recipe
 
@@ -78,10 +79,10 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     _add_settings(parser)
 
 
-# %% ../nbs/arguments.ipynb #b3431b3d
+# %% ../nbs/arguments.ipynb #71358ca6
 _SHARED: dict[str, dict[str, Any]] = {
     "run": {"metavar": "RUN", "help": "a run's folder"},
-    "subject": {"metavar": "MODEL", "help": "an exported .onnx file, or a run's folder"},
+    "subject": {"metavar": "MODEL", "help": "an exported .onnx or .tflite file, or a run's folder"},
     "--json": {"action": "store_true", "help": "print JSON alone on standard output"},
     "--model": {"metavar": "FILE.py:Name", "help": "the module of a run that was made from your own"},
     "--device": {"help": "cpu, cuda, cuda:N or mps"},
@@ -91,7 +92,7 @@ _SHARED: dict[str, dict[str, Any]] = {
 }
 
 
-# %% ../nbs/arguments.ipynb #ed3de3a6
+# %% ../nbs/arguments.ipynb #4a198429
 def parser() -> argparse.ArgumentParser:
     """The parser of every command."""
     top = _Parser(prog="cardfast", description="Turn a folder of images into a verified, portable classifier.")
@@ -122,10 +123,12 @@ def parser() -> argparse.ArgumentParser:
     job = "check that fastai and the plain loop give the same weights"
     _add_training(command("compare", job, "--json", plot="both loops' curves"))
 
-    export = command("export", "write a run as one verified file", "run", "--json", "--model")
-    export.add_argument("-o", "--out", metavar="FILE", help="default: model.onnx in the run's folder")
-    export.add_argument("--int8", action="store_true", help="8-bit weights and arithmetic")
-    export.add_argument("--format", choices=("onnx", "fastai"), default="onnx", help="fastai is for load_learner")
+    export = command("export", "write a run as a verified file, or as a web page", "run", "--json", "--model")
+    export.add_argument("-o", "--out", metavar="PATH", help="default: in the run's folder")
+    export.add_argument("--int8", action="store_true", help="8-bit weights, in little over a quarter of the room")
+    targets = "web is a folder for a static host, litert is for phones, and fastai for load_learner"
+    export.add_argument("--format", choices=FORMATS, default="onnx", help=targets)
+    export.add_argument("--no-resize", dest="resize", action="store_false", help="take one image of the model's size")
 
     goal: dict[str, Any] = {"metavar": "CLASS=SHARE", "type": _goal, "action": "append", "default": []}
     export.add_argument("--recall", help="fit a threshold that finds this share of a class, as in bad=0.95", **goal)
@@ -133,6 +136,7 @@ def parser() -> argparse.ArgumentParser:
     shared = ("subject", "--json", "--model", "--top", "--csv")
     predict = command("predict", "classify images", *shared, plot="the first 20 answers")
     predict.add_argument("images", metavar="IMAGE|FOLDER|ARCHIVE", nargs="+")
+    predict.add_argument("--sort", metavar="FOLDER", help="copy each image into a folder for its answer, below this")
 
     report = command("report", "write the HTML report of one run, or compare several", "--json")
     report.add_argument("runs", metavar="RUN", nargs="+")
@@ -153,4 +157,12 @@ def parser() -> argparse.ArgumentParser:
     serve = command("serve", "serve a page and a JSON endpoint", "subject", "--model")
     serve.add_argument("--host", default="127.0.0.1", help="default: this machine only")
     serve.add_argument("--port", type=int, default=8000)
+
+    review = command("review", "fix labels and label more photos, on a local page", "--model")
+    review.add_argument("subject", metavar="RUN|UNLABELLED", help="a run, or a folder of photos to start from nothing")
+    review.add_argument(
+        "unlabelled", metavar="UNLABELLED", nargs="?", help="a folder of photos for a run to learn from"
+    )
+    review.add_argument("-o", "--out", metavar="FILE.csv", help="the table of choices (default: NAME-labels.csv)")
+    review.add_argument("--port", type=int, default=8001)
     return top

@@ -98,24 +98,30 @@ def _compare(args: Namespace, show: _Show) -> None:
         raise CheckFailed(f"The loops differ, first at step {result.first_step}, in {result.first_tensor}.")
 
 
-# %% ../nbs/cli.ipynb #a3ba7c8e
+# %% ../nbs/cli.ipynb #bda479b0
 def _export(args: Namespace, show: _Show) -> None:
-    goals = {"recall": dict(args.recall), "precision": dict(args.precision)}
-    done = cardfast.export(args.run, args.out, int8=args.int8, format=args.format, model=args.model, **goals)
+    goals: dict[str, Any] = {"recall": dict(args.recall), "precision": dict(args.precision)}
+    options = {"int8": args.int8, "format": args.format, "resize": args.resize, "model": args.model}
+    done = cardfast.export(args.run, args.out, **options, **goals)
     show(done.as_json(), done)
 
 
-# %% ../nbs/cli.ipynb #ce969922
+# %% ../nbs/cli.ipynb #b857a8d3
 def _predict(args: Namespace, show: _Show) -> None:
-    from cardfast.workflows.predict import MOST_DRAWN, draw_predictions, predictor_of, write_predictions
+    from cardfast.workflows.predict import MOST_DRAWN, draw_predictions, predictor_of, sorting, write_predictions
 
     predictor = predictor_of(args.subject, args.model)
     default_top = 5 if args.json or args.plot else 1
     top = min(args.top or default_top, len(predictor.classes))
     readable: list[Prediction] = []  # the first few
 
+    if args.sort:
+        stream = sorting(args.subject, predictor, args.images, top, args.sort)
+    else:
+        stream = predictor.stream(args.images, top, keep_pixels=bool(args.plot))
+
     def answers() -> Iterator["Prediction"]:
-        for answer in predictor.stream(args.images, top, keep_pixels=bool(args.plot)):
+        for answer in stream:
             show(answer.as_json(), answer)
             if not answer.error and len(readable) < MOST_DRAWN:
                 readable.append(answer)
@@ -165,7 +171,12 @@ def _serve(args: Namespace, show: _Show) -> None:
     cardfast.serve(args.subject, args.host, args.port, model=args.model)
 
 
-# %% ../nbs/cli.ipynb #86a83536
+# %% ../nbs/cli.ipynb #6d1b9720
+def _review(args: Namespace, show: _Show) -> None:
+    cardfast.review(args.subject, args.unlabelled, out=args.out, port=args.port, model=args.model)
+
+
+# %% ../nbs/cli.ipynb #e9383bd5
 _COMMANDS = {
     "train": _train,
     "resume": _resume,
@@ -178,6 +189,7 @@ _COMMANDS = {
     "runs": _runs,
     "relocate": _relocate,
     "serve": _serve,
+    "review": _review,
 }
 
 

@@ -4,20 +4,23 @@
 __all__ = [
     "PathLike",
     "atomic",
+    "atomic_folder",
     "write_text",
     "decode_text",
     "PortablePath",
     "as_text",
+    "unguarded",
     "write_csv",
     "cache_folder",
     "trim_cache",
 ]
 
-# %% ../nbs/files.ipynb #fef05adf
+# %% ../nbs/files.ipynb #0a6867da
 import csv
 import json
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -51,11 +54,27 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
             draft.unlink()
 
 
-# %% ../nbs/files.ipynb #d2dc99c4
-def write_text(path: PathLike, text: str) -> None:
+# %% ../nbs/files.ipynb #d0f26042
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield a path for a new folder, whose files move into `path` if the block succeeds. Other files there stay."""
+    path = Path(path).absolute()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".part", ".", path.parent) as hidden:
+            yield Path(hidden, "draft")
+            path.mkdir(exist_ok=True)
+            for file in Path(hidden, "draft").iterdir():
+                file.replace(path / file.name)
+    except OSError as error:
+        raise CardfastError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+# %% ../nbs/files.ipynb #f821d419
+def write_text(path: PathLike, text: str, newline: str | None = None) -> None:
     """Write UTF-8, atomically."""
     with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline=newline)
 
 
 # %% ../nbs/files.ipynb #5c07d855
@@ -89,6 +108,12 @@ def as_text(cell: object) -> object:
     is_formula = word.startswith(tuple("=+-@#")) or cell[0] in "\t\r\n'"
     is_number_or_date = any(map(str.isdigit, word)) and not _IN_A_NUMBER_OR_DATE.sub("", word)
     return f"'{cell}" if is_formula or is_number_or_date or word in ("true", "false") else cell
+
+
+# %% ../nbs/files.ipynb #7a0bbd99
+def unguarded(cell: str) -> str:
+    """The text that `as_text` was given."""
+    return cell.removeprefix("'")
 
 
 # %% ../nbs/files.ipynb #b60b7a0e

@@ -8,10 +8,15 @@ __all__ = [
     "SCORES",
     "ANSWERS",
     "ONNX",
+    "LITERT",
+    "WEB_PAGE",
+    "LABELS",
     "PICKLE",
     "OutputKind",
     "is_inside",
+    "is_of_kind",
     "checked_output",
+    "checked_folder",
 ]
 
 # %% ../nbs/outputs.ipynb #e4247adb
@@ -26,7 +31,7 @@ from .errors import CardfastError
 from .files import PathLike
 
 
-# %% ../nbs/outputs.ipynb #5ec216e9
+# %% ../nbs/outputs.ipynb #e8b18573
 class OutputKind(NamedTuple):
     """A kind of file that cardfast writes."""
 
@@ -41,6 +46,9 @@ REPORT = OutputKind("a report", (".html", ".htm"), rb"<title>cardfast: ")
 SCORES = OutputKind("a table of scores", (".csv", ".txt"), rb"\A\xef\xbb\xbfpath,label,prediction,confidence,correct,")
 ANSWERS = OutputKind("a table of answers", (".csv", ".txt"), rb"\A\xef\xbb\xbfpath,label,confidence,sure,error")
 ONNX = OutputKind("an ONNX export", (".onnx",), rb"cardfast_format")
+LITERT = OutputKind("a LiteRT export", (".tflite",), rb"cardfast_format")
+WEB_PAGE = OutputKind("a page", (".html",), rb'<meta name="generator" content="cardfast">')
+LABELS = OutputKind("a table of reviewed labels", (".csv",), rb"\A(\xef\xbb\xbf)?path,label,split,group,labelled_by,")
 PICKLE = OutputKind("a fastai export", (".pkl",), rb"cardfast\.(learning|fastai_loop)\.learner")
 
 
@@ -57,8 +65,9 @@ def is_inside(path: PathLike, folder: PathLike) -> bool:
     return any(candidate.exists() and candidate.samefile(folder) for candidate in candidates)
 
 
-# %% ../nbs/outputs.ipynb #209a28e1
-def _is_replaceable(path: Path, kind: OutputKind) -> bool:
+# %% ../nbs/outputs.ipynb #a4923788
+def is_of_kind(path: Path, kind: OutputKind) -> bool:
+    """Whether cardfast wrote the file as that kind of output, or it is empty."""
     if not path.is_file():
         return False
     if not path.stat().st_size:
@@ -67,7 +76,7 @@ def _is_replaceable(path: Path, kind: OutputKind) -> bool:
         return bool(re.search(kind.mark, content))
 
 
-# %% ../nbs/outputs.ipynb #c1f8c15f
+# %% ../nbs/outputs.ipynb #79244edb
 def checked_output(path: PathLike, kind: OutputKind, inputs: Iterable[PathLike] = ()) -> Path:
     """`path`, if a file of `kind` may be written there. `inputs` are the files and folders of the data."""
     path = Path(path).expanduser()
@@ -77,8 +86,19 @@ def checked_output(path: PathLike, kind: OutputKind, inputs: Iterable[PathLike] 
         if is_inside(path, source):
             harm = "would overwrite one of the inputs" if path.exists() else f"is inside the dataset {source}"
             raise CardfastError(f"{path} {harm}, where cardfast never writes. Choose another place.")
-    if path.exists() and not _is_replaceable(path, kind):
+    if path.exists() and not is_of_kind(path, kind):
         raise CardfastError(
             f"{path} exists and is not {kind.name} from cardfast, which will not overwrite it. Choose another name."
         )
     return path
+
+
+# %% ../nbs/outputs.ipynb #68d838a7
+def checked_folder(path: PathLike, kind: OutputKind, inputs: Iterable[PathLike] = ()) -> Path:
+    """`path`, if a site whose page is of `kind` may be written there."""
+    folder = Path(path).expanduser()
+    page = checked_output(folder / "index.html", kind, inputs)
+    is_in_use = folder.is_file() or any(folder.glob("[!.]*"))
+    if is_in_use and not page.exists():
+        raise CardfastError(f"{folder} holds other things, which cardfast will not overwrite. Choose a new folder.")
+    return folder

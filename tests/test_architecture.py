@@ -16,7 +16,8 @@ from cardfast.recipe.keywords import Keywords
 
 PACKAGE = Path(cardfast.__file__).parent
 WITHOUT_TORCH = ["errors", "imports", "files", "outputs", "curves", "task", "recipe", "data", "results", "serving"]
-WITHOUT_FASTAI = ["accelerate", "models", "augment", "training", "runs", "plain"]
+WITHOUT_TORCH += ["labelling"]
+WITHOUT_FASTAI = ["accelerate", "augment", "models", "training", "runs", "plain"]
 ROWS = [*WITHOUT_TORCH, *WITHOUT_FASTAI, "fastai_loop", "exporting", "learning", "workflows", "arguments", "cli"]
 
 

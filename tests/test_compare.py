@@ -48,7 +48,9 @@ SETTINGS = dict.fromkeys(SWITCHES, st.booleans()) | {
     "crop": one_of(None, 0.3),
     "jitter": one_of(None, 0.5),
     "scene": one_of(None, None, 0.5),
+    "aspect": one_of(0.5, 2),
     "first_scale": one_of(1, 0.5),
+    "find": one_of(*[False] * 7, True),
     "freeze_epochs": one_of(0, 1, 2),
     "lr_mult": one_of(1, 7),
     "fixed_stride": one_of(0, 4, 8),
@@ -93,6 +95,8 @@ def test_any_recipe_is_bit_identical(lopsided, drawn):
     first_scale = drawn["first_scale"] if takes_any_size else 1
     pretrained = drawn["pretrained"] and drawn["model"] == "test_resnet"  # one small download
     drawn = drawn | {"class_weights": drawn["class_weights"] and drawn["loss"] != "multi_label"}
+    if drawn["find"]:
+        drawn |= {"width": 0, "resize": "squash", "scene": 0}
     drawn["turns"] &= not drawn["width"]
     chosen = Recipe(**drawn | {"device": "cpu", "refit": False, "first_scale": first_scale, "pretrained": pretrained})
     with patch.object(device, "has_bfloat16", lambda _: True):

@@ -15,7 +15,7 @@ from PIL import Image
 import cardfast
 from cardfast import CardfastError
 from cardfast.data.decoding.pixels import Preprocessing, to_pixels
-from cardfast.exporting import graph
+from cardfast.exporting import resize
 from cardfast.models.calibration import CalibratedClassifier
 from pictures import CLASSES, make_folder, picture, read
 
@@ -49,27 +49,17 @@ def test_from_a_notebook_to_a_shell(shapes):
     assert answer.confidence == pytest.approx(cardfast.predict(learn, file).confidence, abs=1e-5)
 
 
-@pytest.mark.parametrize("grey", [False, True])
-@pytest.mark.parametrize("size", [(16, 16), (7, 9), (300, 47)])
-def test_the_graphs_resize_is_pillows(grey, size):
-    output = onnx.helper.make_tensor_value_info("levels", onnx.TensorProto.FLOAT, None)
-    opsets = [onnx.helper.make_opsetid("", graph.OPSET)]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([], "resize", [], [output]), opset_imports=opsets, ir_version=10
-    )
-    graph.accept_any_pixels(model.graph, preprocessing := Preprocessing(16, grey))
-    pixels = np.asarray(picture(size=size))
-    [levels] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"pixels": pixels[None]})
-    assert np.abs(levels[0].transpose(1, 2, 0) - to_pixels(pixels, preprocessing)).max() <= 1
+@pytest.mark.parametrize("size", [(16, 16), (7, 9), (300, 47), (16, 17), (1, 1)])
+def test_the_graphs_resize_is_pillows(size):
+    session = onnxruntime.InferenceSession(resize.resize_graph(Preprocessing(16)).SerializeToString())
+    pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    [levels] = session.run(None, {"pixels": pixels[None]})
+    assert np.abs(levels[0] - to_pixels(pixels, Preprocessing(16))).max() <= (size != (16, 16))
 
 
 @pytest.mark.parametrize("fault", ["channels", "resize"])
 def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch, fault):
-    forward, make_node = CalibratedClassifier.forward, graph.helper.make_node
-
-    def cubic(*arguments, **options):
-        return make_node(*arguments, **options | ({"mode": "cubic"} if "antialias" in options else {}))
-
+    forward = CalibratedClassifier.forward
     if fault == "channels":
 
         def swapped_in_the_graph(self, levels):
@@ -77,7 +67,7 @@ def test_a_wrong_export_leaves_the_old_file(run, cli, monkeypatch, fault):
 
         monkeypatch.setattr(CalibratedClassifier, "forward", swapped_in_the_graph)
     else:
-        monkeypatch.setattr(graph.helper, "make_node", cubic)
+        monkeypatch.setattr(resize, "_WEIGHTS", resize._WEIGHTS.replace("Max(", "Min("))  # no antialiasing
     Path("model.onnx").write_text("an older cardfast_format")
     done = cli("export", run.path, "-o", "model.onnx")
     assert done.status == 1 and "tolerance" in done.err
@@ -92,14 +82,15 @@ def test_export_when_the_data_has_moved(tmp_path, cli):
     content = Path(done["path"]).read_bytes()
     assert b"private" not in content and b"site-packages" not in content
     assert cli("eval", run.path).refused("no longer at") and cli("report", run.path).status == 0
-    refusal = cli("export", run.path, "--int8")
+    assert cli("export", run.path, "--int8").status == 0
+    refusal = cli("export", run.path, "--format", "fastai")
     assert refusal.refused("Put it back") and "new path" not in refusal.err
 
 
 def test_int8_and_fastai_formats(shapes, cli):
     run = cardfast.train(shapes, "cnn", epochs=8, bs=8, report=False)
     small = cli("export", run.path, "--int8", "--json").json
-    assert Path(small["path"]).stat().st_size < 0.4 * (run.path / "weights.safetensors").stat().st_size
+    assert Path(small["path"]).stat().st_size < 0.3 * (run.path / "weights.safetensors").stat().st_size
     assert small["accuracy"] >= small["reference_accuracy"] - 0.05
     pickled = cli("export", run.path, "--format", "fastai", "--json").json["path"]
     code = "import sys, fastai.learner; print(fastai.learner.load_learner(sys.argv[1]).predict(sys.argv[2])[0])"
@@ -164,3 +155,21 @@ def test_other_files_are_refused(onnx_file, shapes, cli, metadata, cause):
     onnx.helper.set_model_props(model, metadata)
     onnx.save(model, "other.onnx")
     assert cli("predict", "other.onnx", shapes).refused(cause)
+
+
+def test_an_export_names_no_label_file(tmp_path):
+    data = make_folder(tmp_path / "data")
+    rows = [f"{file.relative_to(data)},{file.parent.name}" for file in data.glob("*/*.png")]
+    (tmp_path / "secret.csv").write_text("\n".join(["file,label", *rows]))
+    run = cardfast.train(data, "mlp", epochs=1, label_file=tmp_path / "secret.csv", report=False)
+    assert b"secret" not in Path(cardfast.export(run).path).read_bytes()
+
+
+def test_your_own_module_takes_any_batch(shapes):
+    class CountsItsBatch(torch.nn.Linear):
+        def forward(self, images):
+            return super().forward(images.reshape(images.shape[0], -1))
+
+    model = CountsItsBatch(3 * 8 * 8, 3)
+    run = cardfast.train(shapes, torch.nn.Sequential(model), size=8, epochs=1, report=False)
+    assert cardfast.export(run, model=torch.nn.Sequential(model)).agreed == 30

@@ -1,4 +1,4 @@
-"""The parts of the `photo` recipe: scenes, growing images and quarter turns."""
+"""Scenes, growing images and quarter turns."""
 
 import numpy as np
 import pytest
@@ -21,12 +21,13 @@ SMALL = {"channels": (8, 16), "size": 16, "bs": 8}
 @pytest.fixture
 def on_black(monkeypatch):
     monkeypatch.setattr(scenes, "backdrops", lambda *_: torch.zeros(1, 3, 4, 4, dtype=torch.uint8))
+    monkeypatch.setattr(scenes, "lit", lambda images, _: images)
 
 
 def test_a_scene_never_mirrors_its_picture(on_black):
     picture = torch.zeros(3, 48, 48)
     picture[0, 14:22, 14:22] = picture[1, 14:22, 26:34] = picture[2, 26:34, 14:22] = 1  # clockwise: red, green, blue
-    spots = scenes.in_scenes(picture.expand(200, -1, -1, -1), 1, 48, torch.Generator().manual_seed(0))
+    spots = scenes.in_scenes(picture.expand(200, -1, -1, -1), 1, 48, 0.72, torch.Generator().manual_seed(0))
     spots = (spots - 0.1).relu()
     x, y = ((spots.sum(axis) * torch.arange(48)).sum(2) / spots.sum((2, 3)) for axis in (2, 3))
     across, down = x[:, 1:] - x[:, :1], y[:, 1:] - y[:, :1]
@@ -36,7 +37,7 @@ def test_a_scene_never_mirrors_its_picture(on_black):
 
 def test_a_smaller_frame_leaves_the_smallest_pictures_their_pixels(on_black):
     def smallest_area(side):
-        placed = scenes.in_scenes(torch.ones(300, 1, side, side), 1, 64, torch.Generator().manual_seed(0))
+        placed = scenes.in_scenes(torch.ones(300, 1, side, side), 1, 64, 0.72, torch.Generator().manual_seed(0))
         return float((placed > 0.2).sum((1, 2, 3)).float().quantile(0.02))
 
     assert smallest_area(44) == pytest.approx(smallest_area(64), rel=0.2)
@@ -69,6 +70,20 @@ def test_a_run_that_may_stop_early_stays_at_full_size(shapes):
     runs = [cardfast.train(shapes, "cnn", **options, **own) for own in ({}, {"first_scale": 1})]
     assert runs[0].recipe.first_scale < 1
     assert runs[0].weights_sha256 == runs[1].weights_sha256
+
+
+def test_a_quarter_turn_does_not_squeeze_a_picture_along_the_wrong_side(on_black):
+    picture = torch.ones(3, 64, 64)
+    picture[1, :32] = picture[2, :, :32] = 0.3  # green grows downwards, and blue across
+    recipe = Recipe(size=64, scene=1, turns=True, aspect=0.3)
+    red, green, blue = augment(picture.expand(40, -1, -1, -1), recipe, torch.Generator().manual_seed(0)).unbind(1)
+    places = torch.stack(torch.meshgrid(torch.arange(64.0), torch.arange(64.0), indexing="ij"), -1)
+
+    def centre(weights):
+        return (weights[..., None] * places).sum((1, 2)) / weights.sum((1, 2))[:, None]
+
+    down, across = ((centre(colour) - centre(red)).norm(dim=1) for colour in (green, blue))
+    assert (down > across).float().mean() > 0.9
 
 
 def test_turns_train_on_every_quarter_turn_even_in_tiny_batches():

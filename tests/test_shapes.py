@@ -1,17 +1,17 @@
 """Squashing, padding and cropping, to any height and width."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from fastai.vision.all import PILImage, RandomResizedCrop, Resize
 from hypothesis import given, settings, strategies as st
-from onnx import TensorProto, helper
 from PIL import Image, ImageOps
 
 import cardfast
 from cardfast.augment.transforms import augment
 from cardfast.data.decoding.pixels import Preprocessing, to_pixels
-from cardfast.exporting.graph import accept_any_pixels, resizer
+from cardfast.exporting.resize import resize_graph
 from cardfast.training.loader import load_batch, training_batch
 from pictures import picture, prepared, scene
 
@@ -39,13 +39,10 @@ def test_fastai_and_the_graph_give_the_same_pixels(size, sides, way):
     theirs = Resize(sides, way[0].replace("squash", "squish"), way[1])(PILImage(image), split_idx=1)
     assert np.array_equal(ours, np.asarray(theirs))
 
-    levels, out = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("levels", "out"))
-    graph = helper.make_graph([helper.make_node("Identity", ["levels"], ["out"])], "test", [levels], [out])
-    accept_any_pixels(graph, preprocessing)
-    session = resizer(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10))
+    session = onnxruntime.InferenceSession(resize_graph(preprocessing).SerializeToString())
     for pixels, tolerance in ((np.asarray(image), 1), (ours, 0)):
         [found] = session.run(None, {"pixels": pixels[None]})
-        assert np.abs(found[0].transpose(1, 2, 0) - ours).max() <= tolerance
+        assert np.abs(found[0] - ours).max() <= tolerance
 
 
 def test_a_long_strip_is_padded_in_little_memory():

@@ -115,10 +115,10 @@ def graphed(model: nn.Module, scale: float = 1) -> Callable[[Tensor], Tensor]:
     return lambda images: runner(model, images)
 
 
-# %% ../../nbs/accelerate/cuda_graphs.ipynb #516c5d69
+# %% ../../nbs/accelerate/cuda_graphs.ipynb #46879501
 def can_be_graphed(recipe: Recipe) -> bool:
     """Whether a recipe's steps are all alike."""
-    return model_kind(recipe.model) != "custom" and recipe.accumulate == 1
+    return model_kind(recipe.model) != "custom" and recipe.accumulate == 1 and not recipe.find
 
 
 # %% ../../nbs/accelerate/cuda_graphs.ipynb #e6aa5ae7

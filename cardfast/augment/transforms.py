@@ -62,15 +62,13 @@ def sides_to_crop(recipe: Recipe) -> tuple[int, int]:
     return height, width
 
 
-# %% ../../nbs/augment/transforms.ipynb #85598480
+# %% ../../nbs/augment/transforms.ipynb #1becac99
 def augment(images: Tensor, recipe: Recipe, rng: torch.Generator, step: int = 0, scale: float = 1) -> Tensor:
     """A changed copy of `images`: batch x channels x height x width, from 0 to 1."""
     is_enlarged = images.shape[2:] == sides_to_crop(recipe)
     sides = scaled(recipe.sides if is_enlarged else images.shape[2:], scale)
     if scale < 1:
         images = F.interpolate(images, scaled(images.shape[2:], scale), mode="bilinear", antialias=True)
-    if recipe.turns:  # the batch is shuffled, so each quarter of it can take one turn
-        images = torch.cat([part.rot90(step + turn, (2, 3)) for turn, part in enumerate(images.chunk(4))])
     if recipe.flip:
         is_flipped = _uniform(images, rng, 1).view(-1, 1, 1, 1) < 0
         images = torch.where(is_flipped, images.flip(3), images)
@@ -79,7 +77,9 @@ def augment(images: Tensor, recipe: Recipe, rng: torch.Generator, step: int = 0,
     elif recipe.shift:
         images = _shifted(images, recipe.shift, rng)
     if recipe.scene:
-        images = in_scenes(images, recipe.scene, recipe.size, rng)
+        images = in_scenes(images, recipe.scene, recipe.size, recipe.aspect, rng)
+    if recipe.turns:  # the batch is shuffled, so each quarter of it can take one turn
+        images = torch.cat([part.rot90(step + turn, (2, 3)) for turn, part in enumerate(images.chunk(4))])
     if recipe.jitter:
         images = _jittered(images, recipe.jitter, rng)
     return images

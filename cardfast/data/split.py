@@ -147,11 +147,12 @@ def _keeping_families(table: ImageTable, divide: Callable[[np.ndarray], np.ndarr
     return outcome, lines
 
 
-# %% ../../nbs/data/split.ipynb #e5e3d12c
+# %% ../../nbs/data/split.ipynb #f3db4666
 def _with_validation_split(table: ImageTable, recipe: Recipe, trained_on: Sequence[int]) -> ImageTable:
     rows = np.flatnonzero(table.split == "train")
     train = table[rows]
     barred = positions(train.file_hash, np.array(trained_on, np.uint64)) >= 0
+    barred |= train.is_guess
     barred |= is_copy(train, table[table.split == "test"])  # it would steer early stopping and calibration
 
     def divide(families: np.ndarray) -> np.ndarray | None:
@@ -170,7 +171,7 @@ def _with_validation_split(table: ImageTable, recipe: Recipe, trained_on: Sequen
     return replace(table, split=split, reading=table.reading + lines)
 
 
-# %% ../../nbs/data/split.ipynb #7df639e5
+# %% ../../nbs/data/split.ipynb #c4a380be
 def with_folds(table: ImageTable, recipe: Recipe) -> ImageTable:
     """`table` with a fold for each image but the test ones. Without `folds`, the validation split is the only one."""
     if not recipe.folds:
@@ -190,6 +191,7 @@ def with_folds(table: ImageTable, recipe: Recipe) -> ImageTable:
         raise CardfastError(f"{table.source} has too few different images for {recipe.folds} folds. Lower --folds.")
     fold = np.full(len(table), -1, np.int8)
     fold[rows] = dealt
+    fold[table.is_guess] = -1
     return replace(
         table, fold=fold, reading=[*table.reading, f"Folds: {recipe.folds}, of {len(pool):,} images", *lines]
     )

@@ -25,7 +25,7 @@ _EMPTY = np.zeros(0, np.int64)
 MOST_MARKS = 2**30  # images times classes, where an image may have several labels
 
 
-# %% ../../nbs/data/table.ipynb #0d953c3a
+# %% ../../nbs/data/table.ipynb #06184822
 class Row(NamedTuple):
     """One labelled image. `split` and `group` are empty where the data does not say."""
 
@@ -33,6 +33,7 @@ class Row(NamedTuple):
     label: str
     split: str = ""
     group: str = ""
+    guessed: bool = False  # a model gave the label, and nobody looked closely
 
 
 # %% ../../nbs/data/table.ipynb #85e6051d
@@ -57,7 +58,7 @@ def _column() -> Any:
     return field(default_factory=lambda: _EMPTY, metadata={"column": True})
 
 
-# %% ../../nbs/data/table.ipynb #d9feae1e
+# %% ../../nbs/data/table.ipynb #2a986dd8
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageTable:
     """Labelled images, a row for each."""
@@ -69,6 +70,7 @@ class ImageTable:
     label: np.ndarray = _column()  # an index into `classes`; with several to an image, true or false for each class
     split: np.ndarray = _column()  # train, valid or test
     group: np.ndarray = _column()  # a hash of the group's name, or 0; empty if the data names no groups
+    guessed: np.ndarray = _column()  # true for a label that may be trained on, but never scored; empty if none is
 
     # Known once the files are listed:
     stamp: np.ndarray = _column()  # changes when the file does
@@ -108,6 +110,7 @@ class ImageTable:
             label=np.fromiter((index[row.label] for row in rows), np.int64),
             split=np.fromiter((row.split or "train" for row in rows), "U5"),
             group=np.fromiter(map(_group_hash, rows), np.uint64) if any(row.group for row in rows) else _EMPTY,
+            guessed=np.array([row.guessed for row in rows]) if any(row.guessed for row in rows) else _EMPTY,
             has_splits=any(row.split for row in rows),
         )
 
@@ -157,6 +160,10 @@ class ImageTable:
     @property
     def task(self) -> Task:
         return task_of(self.label)
+
+    @property
+    def is_guess(self) -> np.ndarray:
+        return self.guessed if len(self.guessed) else np.zeros(len(self), bool)
 
     def label_text(self, row: int) -> str:
         """One image's label or labels, by name."""

@@ -3,19 +3,20 @@
 # %% auto #0
 __all__ = ["TorchPredictor"]
 
-# %% ../../nbs/exporting/torch_predictor.ipynb #8229523b
+# %% ../../nbs/exporting/torch_predictor.ipynb #c0bd0d3d
 import threading
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from ..models.calibration import CalibratedClassifier
 from ..runs.trained import TrainedModel
-from ..serving.answers import BasePredictor
+from ..serving.answers import BasePredictor, Outputs
 from ..training.device import torch_settings
 
 
-# %% ../../nbs/exporting/torch_predictor.ipynb #94a3afe2
+# %% ../../nbs/exporting/torch_predictor.ipynb #c9d95633
 class TorchPredictor(BasePredictor):
     """Predicts with a trained model as it is, in float32."""
 
@@ -25,11 +26,12 @@ class TorchPredictor(BasePredictor):
         self.task = trained.model.task
         self.least_confidence = float(trained.calibration.least_confidence)
         self.thresholds = trained.calibration.thresholds.numpy(force=True)
+        self.model_name, self.finds = Path(trained.recipe.model).name, trained.recipe.find
         self.module = CalibratedClassifier(trained.model, trained.calibration)
         self._lock = threading.Lock()  # torch spreads each batch over the cores itself
 
-    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def run(self, pixels: np.ndarray) -> Outputs:
         with self._lock, torch.no_grad(), torch_settings():
             levels = torch.tensor(pixels, device=self.module.model.device).permute(0, 3, 1, 2)
-            probabilities, sure, _ = self.module.eval()(levels)
-        return probabilities.numpy(force=True), sure.numpy(force=True)
+            outputs = self.module.eval()(levels)
+        return {name: output.numpy(force=True) for name, output in zip(self.module.names, outputs)}

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["accuracy", "Learner", "learner"]
 
-# %% ../../nbs/fastai_loop/learner.ipynb #8265b85e
+# %% ../../nbs/fastai_loop/learner.ipynb #e479fdd8
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,6 @@ from fastai.optimizer import OptimWrapper
 from fastcore.basics import listify
 from torch import Tensor, nn
 
-from ..accelerate.allocator import reusing_memory
 from ..data.decoding.pixels import Preprocessing
 from ..errors import CardfastError, note
 from ..files import PathLike
@@ -31,11 +30,10 @@ from ..runs.destination import outside
 from ..runs.manifest import Provenance
 from ..runs.trained import TrainedModel
 from ..task import task_of
-from ..training.device import torch_settings
 from ..training.method import pick_method
 from ..training.optimizer import RecipeOptimizer
 from ..training.prepare import choose_model, has_choice_of_method
-from ..training.seeding import RandomState
+from ..training.process import while_training
 from ..training.start import initial_state
 from ..training.state import TrainState
 from .adopt import adopt, changes_in, data_of, table_as_seen
@@ -56,7 +54,7 @@ def _wrapped_optimizer(groups: list[list[nn.Parameter]], lr: Any, recipe: Recipe
     return OptimWrapper(opt=RecipeOptimizer(groups, recipe))
 
 
-# %% ../../nbs/fastai_loop/learner.ipynb #9e47c640
+# %% ../../nbs/fastai_loop/learner.ipynb #32ec317f
 class Learner(fastai.learner.Learner):
     """A fastai Learner that knows its `recipe`. Its `job` is the state of its training, with the `history`."""
 
@@ -135,7 +133,7 @@ class Learner(fastai.learner.Learner):
         state.recipe = recipe
         state.best_weights = {}
         state.reset_epoch()
-        with torch_settings(), RandomState(self.model.device), reusing_memory(recipe):
+        with while_training(replace(recipe, device=str(self.model.device))):
             fit_phases(self, state, state.epoch, listify(cbs), div_final, moms)
 
     def lr_find(self, start_lr: Any = None, end_lr: Any = None, *args: Any, **kwargs: Any) -> Any:

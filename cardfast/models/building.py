@@ -3,23 +3,26 @@
 # %% auto #0
 __all__ = ["try_out", "build_classifier"]
 
-# %% ../../nbs/models/building.ipynb #ca25df23
+# %% ../../nbs/models/building.ipynb #2ddf7f53
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from ..errors import CardfastError, cause, explaining_memory
-from ..imports import paused_gc
+from ..imports import import_heavy, paused_gc
+from ..recipe.defaults import DEFAULT_BACKBONE
 from ..recipe.settings import CUSTOM, Recipe, model_kind
 from ..task import task_for
 from .classifier import Classifier
 from .fastai_models import Resample, fastai_network
+from .finder import Finder
 from .networks import cnn, mlp, network_from_file
 
 
-# %% ../../nbs/models/building.ipynb #9b0ae421
+# %% ../../nbs/models/building.ipynb #a6c7729d
 def try_out(model: Classifier, shape: Sequence[int], classes: int, advice: str) -> str:
     """Check that `model` takes images of `shape`, and return the name of its last layer."""
     names = {layer: name for name, layer in model.network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
@@ -29,7 +32,7 @@ def try_out(model: Classifier, shape: Sequence[int], classes: int, advice: str) 
             hooks.enter_context(layer.register_forward_hook(lambda layer, *_: called.append(names[layer])))
         try:
             with torch.no_grad(), explaining_memory():
-                logits = model.eval()(torch.zeros(2, *shape))
+                logits = model.eval().classify(torch.zeros(2, *shape))
         except (RuntimeError, AssertionError, ValueError) as error:
             sides = " x ".join(map(str, shape))
             raise CardfastError(f"The model cannot take images of {sides}: {cause(error)}. {advice}") from error
@@ -62,7 +65,16 @@ def _network(recipe: Recipe, shape: Sequence[int], outputs: int, download: bool)
     return network, early_stages(network, recipe.fixed_stride) if recipe.pretrained else []
 
 
-# %% ../../nbs/models/building.ipynb #95a6ca29
+# %% ../../nbs/models/building.ipynb #a85864fc
+def _finder(recipe: Recipe, download: bool) -> Finder:
+    """It starts from published weights if the classifier does."""
+    is_pretrained = recipe.pretrained and model_kind(recipe.model) == "timm"
+    backbones = import_heavy("cardfast.models.backbones")
+    mobilenet = backbones.backbone(Recipe(model=DEFAULT_BACKBONE), outputs=1, download=download and is_pretrained)
+    return Finder(mobilenet, replace(recipe, pretrained=is_pretrained))
+
+
+# %% ../../nbs/models/building.ipynb #457fcc10
 def build_classifier(
     recipe: Recipe,
     shape: Sequence[int],
@@ -73,8 +85,9 @@ def build_classifier(
 ) -> Classifier:
     """The recipe's architecture for images of `shape` (channels, height, width), or `module`, on the CPU."""
     channels, height, width = shape
-    if recipe.turns and height != width:
-        raise CardfastError(f"Only square images can be turned, not {height} x {width}. Set --no-turns.")
+    if (recipe.turns or recipe.find) and height != width:
+        advice = "Set --no-turns." if recipe.turns else "Give --size one side."
+        raise CardfastError(f"Only square images can be turned, not {height} x {width}. {advice}")
     if model_kind(recipe.model) == "timm" or recipe.normalize == "imagenet":
         channels = 3
     outputs = task_for(recipe.loss).network_outputs(classes)
@@ -84,8 +97,8 @@ def build_classifier(
         network, fixed_stages = (
             _network(recipe, normalized, outputs, download) if module is None else (module.cpu(), [])
         )
-        model = Classifier(resample.before(network) if resample else network, channels, recipe, fixed_stages).place(
-            "cpu"
-        )
+        network = resample.before(network) if resample else network
+        finder = _finder(recipe, download) if recipe.find else None
+        model = Classifier(network, channels, recipe, fixed_stages, finder).place("cpu")
         model.head_name = try_out(model, shape, classes, "Set --size or --no-grey.")
     return model

@@ -171,14 +171,19 @@ def calibrate(
     return calibration
 
 
-# %% ../../nbs/models/calibration.ipynb #55e7b011
+# %% ../../nbs/models/calibration.ipynb #4eca0b74
 class CalibratedClassifier(nn.Module):
-    """From images of 0 to 255 to what `Calibration` gives. It is what predicts, and what is exported."""
+    """From images of 0 to 255 to the outputs that `names` lists. It is what predicts, and what is exported."""
 
     def __init__(self, model: Classifier, calibration: Calibration) -> None:
         super().__init__()
         self.model = model
         self.calibration = copy.deepcopy(calibration).to(model.device)
+        self.names = ["probabilities", "sure", "familiarity", *(["box", "found"] if model.finder else [])]
 
     def forward(self, levels: Tensor) -> tuple[Tensor, ...]:
-        return self.calibration(*self.model.with_features(levels / 255))
+        logits, features, finding = self.model.answer(levels / 255)
+        probabilities, sure, familiarity = self.calibration(logits, features)
+        if finding is None:
+            return probabilities, sure, familiarity
+        return probabilities, sure & finding.found, familiarity, finding.box, finding.found

@@ -3,8 +3,9 @@
 # %% auto #0
 __all__ = ["BATCH_NORMS", "Classifier"]
 
-# %% ../../nbs/models/classifier.ipynb #bcb40bae
+# %% ../../nbs/models/classifier.ipynb #e0f339d7
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -12,20 +13,39 @@ from torch import Tensor, nn
 
 from ..recipe.settings import Recipe
 from ..task import task_for
+from .finder import Finder, Finding
+from .finder_training import WithAuxiliaryLoss, lesson
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_DECISIVENESS = 12  # how strongly the more confident of two views outweighs the other
 
 
-# %% ../../nbs/models/classifier.ipynb #f1b04efe
+# %% ../../nbs/models/classifier.ipynb #75680cb7
+def _turned(images: Tensor, quarters: int) -> Tensor:
+    """`rot90`, in steps that every exporter knows."""
+    if quarters >= 2:
+        images = images.flip(2, 3)
+    return images.flip(3).transpose(2, 3) if quarters % 2 else images
+
+
+# %% ../../nbs/models/classifier.ipynb #fbd2c8a6
 class Classifier(nn.Module):
     """Takes images from 0 to 1, batch x channels x height x width, and gives a logit for each class."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, channels: int, recipe: Recipe, fixed_stages: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        channels: int,
+        recipe: Recipe,
+        fixed_stages: Sequence[str] = (),
+        finder: Finder | None = None,
+    ) -> None:
         super().__init__()
         self.network = network
+        self.finder = finder
         self.task = task_for(recipe.loss)
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("std", torch.ones(channels, 1, 1))
@@ -40,15 +60,23 @@ class Classifier(nn.Module):
         self.fixed_parameters = {name for name, weight in self.named_parameters() if not weight.requires_grad}
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.finder and self.training:
+            close_ups, finders_loss = lesson(self.finder, images, self._precision())
+            return WithAuxiliaryLoss.apply(self.classify(close_ups), finders_loss)
+        return self.answer(images)[0] if self.finder else self.classify(images)
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        is_rough = self.training and self.uses_bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16) if is_rough else nullcontext()
+
+    def classify(self, images: Tensor) -> Tensor:
+        """The logits of `images` as they are, without the finder."""
         if self.views > 1 and not self.training:
-            images = torch.cat([images.rot90(turn, (2, 3)) for turn in range(self.views)])
+            images = torch.cat([_turned(images, turns) for turns in range(self.views)])
         images = (images - self.mean) / self.std  # grey broadcasts to three channels, if the network wants three
         images = images.contiguous(memory_format=self.memory_format)
-        if self.training and self.uses_bfloat16:
-            with torch.autocast(images.device.type, torch.bfloat16):
-                outputs = self.network(images).float()
-        else:
-            outputs = self._mean_over_views(self.network(images))
+        with self._precision():
+            outputs = self._mean_over_views(self.network(images).float())
         return self.task.logits(outputs)
 
     def _mean_over_views(self, outputs: Tensor) -> Tensor:
@@ -88,17 +116,29 @@ class Classifier(nn.Module):
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
         """The parameters that can train: those of the body, then those of the head."""
-        in_head = set(self.head.parameters())
+        in_head = {*self.head.parameters(), *(self.finder.head.parameters() if self.finder else ())}
         trainable = [weight for name, weight in self.named_parameters() if name not in self.fixed_parameters]
         body = [weight for weight in trainable if weight not in in_head]
         head = [weight for weight in trainable if weight in in_head]
         return [body, head]
 
+    def answer(self, images: Tensor) -> tuple[Tensor, Tensor, Finding | None]:
+        """The logits, what the last layer made them from (batch x features), and what a finder found."""
+        if not self.finder:
+            return *self._classify_with_features(images), None
+        finding = self.finder(images)
+        of_both = self._classify_with_features(torch.cat([finding.close_ups, finding.whole]))
+        logits, features = (each.unflatten(0, (2, -1)) for each in of_both)
+        weights = (_DECISIVENESS * self.task.probabilities(logits).amax(2, keepdim=True)).softmax(0)
+        return (weights * logits).sum(0), (weights * features).sum(0), finding
+
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and what the last layer made them from: batch x features."""
+        return self.answer(images)[:2]
+
+    def _classify_with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         head_inputs = []
         with self.head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0])):
-            logits = self(images)
+            logits = self.classify(images)
         features = self._mean_over_views(head_inputs[-1])
         if features.ndim == 4 and isinstance(self.head, nn.Conv2d):
             return logits, features.mean((2, 3))

@@ -14,7 +14,7 @@ from ..errors import CardfastError
 from .classifier import Classifier
 
 
-# %% ../../nbs/models/heat_maps.ipynb #b8f4d3dd
+# %% ../../nbs/models/heat_maps.ipynb #fcdea4f6
 def heat_maps(model: Classifier, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Each image's predicted class, and a coarse map from 0 to 1 of what spoke for it."""
     grids: list[Tensor] = []
@@ -31,7 +31,7 @@ def heat_maps(model: Classifier, images: Tensor) -> tuple[np.ndarray, np.ndarray
     with ExitStack() as hooks, torch.enable_grad():
         for layer in model.network.modules():
             hooks.enter_context(layer.register_forward_hook(keep_grid))
-        logits = model.eval()(images.detach().to(model.device).requires_grad_())
+        logits = model.eval().classify(images.detach().to(model.device).requires_grad_())
         if not grids or "Transformer" in type(model.network).__name__:
             raise CardfastError("Heat maps need a convolutional model.")
         labels = model.task.likeliest(logits)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..accelerate.remembering import Remembered
 
 
-# %% ../../nbs/models/last_blocks.ipynb #f84f0d42
+# %% ../../nbs/models/last_blocks.ipynb #1fc96c0d
 class LastBlocks(nn.Module):
     """timm's `VisionTransformer` with a new head, in which only the last `tuned` blocks train."""
 
@@ -48,14 +48,14 @@ class LastBlocks(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         vit = self.vit
-        if self.remembered and not torch.compiler.is_exporting():
+        if self.remembered:
             tokens = self.remembered(self.fixed_blocks, list(map(vit.get_parameter, self.fixed_names)), images)
         else:
             tokens = self.fixed_blocks(images)
         if self.training and self.token_dropout:
             tokens = self._some(tokens)
         tokens = vit.norm(vit.blocks[self.first_tuned :](tokens))
-        patches = tokens[:, vit.num_prefix_tokens :].mT  # batch x features x patches
+        patches = tokens[:, vit.num_prefix_tokens :].transpose(1, 2)  # batch x features x patches
         if not self.training:
             patches = self.as_grid(patches.unflatten(2, vit.patch_embed.grid_size)).flatten(2)
         return self.head(self.dropout(torch.cat([tokens[:, 0], patches.mean(2)], 1)))

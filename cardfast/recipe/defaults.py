@@ -103,7 +103,7 @@ _LAST_BLOCKS = {
 }
 
 
-# %% ../../nbs/recipe/defaults.ipynb #2734aa2e
+# %% ../../nbs/recipe/defaults.ipynb #c6232a2d
 def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
     settings = _BASE | {"size": BACKBONE_SIZE, "normalize": "model", "zero_head": True, "augment": "gentle", "lr": 2e-3}
     if not pretrained:
@@ -115,7 +115,7 @@ def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
         settings |= {"size": 160, "fixed_stride": 4}
     if data.count < FEW_IMAGES:
         return settings | {"keep_statistics": True, "lr_mult": 4.0, "bs": 16 if data.count < 2000 else 32}
-    return settings | {"augment": "slight"}
+    return settings | {"augment": "slight", "first_scale": 0.7 if model == DEFAULT_BACKBONE else 1.0}
 
 
 # %% ../../nbs/recipe/defaults.ipynb #c9cb3a32
@@ -156,7 +156,7 @@ def _to_go_with(chosen: Settings) -> Settings:
     return settings
 
 
-# %% ../../nbs/recipe/defaults.ipynb #f116736c
+# %% ../../nbs/recipe/defaults.ipynb #72194ff6
 def resolve(choices: Choices, data: Statistics) -> Recipe:
     """The complete recipe that the user's `choices` lead to on such `data`."""
     chosen = choices.settings
@@ -173,7 +173,10 @@ def resolve(choices: Choices, data: Statistics) -> Recipe:
     else:
         defaults = {"mlp": _for_mlp, "cnn": _for_cnn}.get(kind, _for_custom)(data)
     defaults |= {"grey": data.grey, "bits": data.bits, "merge_pages": True}
-    if not any(map(chosen.get, ("size", "width", "turns", "scene"))):
+    has_scenes = chosen.get("scene") or chosen.get("find")
+    if has_scenes and abs(data.aspect - 1) > 0.02:  # square files were most likely squeezed, and so say nothing
+        defaults["aspect"] = round(min(max(data.aspect, 0.05), 20), 2)
+    if not has_scenes and not any(map(chosen.get, ("size", "width", "turns"))):
         defaults |= _fitting_shape(defaults["size"], data.aspect, size_step(model))
     if data.multi_label:  # smoothing would claim each rare class for a twentieth of all images
         defaults |= {"loss": "multi_label", "label_smoothing": 0.0}

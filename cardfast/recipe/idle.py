@@ -45,10 +45,16 @@ def _check_model(chosen: Settings, recipe: Recipe) -> None:
         refuse_idle(chosen, ["zero_head"], "a ReLU at zero would pass no gradient")
 
 
-# %% ../../nbs/recipe/idle.ipynb #df678960
+# %% ../../nbs/recipe/idle.ipynb #58f22c77
 def check_training_settings(chosen: Settings, recipe: Recipe) -> None:
     """Refuse what the recipe's model, optimizer or schedule never reads."""
     _check_model(chosen, recipe)
+    if recipe.find:
+        refuse_idle({"scene": recipe.scene}, ["scene"], "a finder makes its own scenes. Set --no-find, or leave it out")
+    if recipe.find and recipe.resize != "squash":
+        raise CardfastError("A finder searches the whole photo, so resize must be squash.")
+    if not recipe.find and not recipe.scene:
+        refuse_idle(chosen, ["aspect"], "there are no scenes. Set find or scene")
     if recipe.resize != "pad":
         refuse_idle(chosen, ["pad_mode"], "nothing is padded. Set resize to pad")
     if recipe.loss == "multi_label":

@@ -25,7 +25,7 @@ class ReadingKeywords(TypedDict, total=False):
     name_encoding: str
 
 
-# %% ../../nbs/recipe/keywords.ipynb #23bf9381
+# %% ../../nbs/recipe/keywords.ipynb #d13bd091
 class Keywords(ReadingKeywords, total=False):
     """Every setting but `model`, which each function names itself. A test holds this equal to `Recipe`."""
 
@@ -57,6 +57,7 @@ class Keywords(ReadingKeywords, total=False):
     flip: bool
     jitter: float
     scene: float
+    aspect: float
     turns: bool
     first_scale: float
     pretrained: bool
@@ -67,6 +68,7 @@ class Keywords(ReadingKeywords, total=False):
     tuned_blocks: int
     token_dropout: float
     keep_statistics: bool
+    find: bool
     hidden: int | tuple[int, ...] | list[int]
     channels: int | tuple[int, ...] | list[int]
     depth: int

@@ -7,6 +7,7 @@ __all__ = [
     "LABELLING",
     "READING",
     "FROM_FASTAI",
+    "PHOTO_SCALE",
     "CUSTOM",
     "AUGMENTATIONS",
     "Recipe",
@@ -15,7 +16,7 @@ __all__ = [
     "model_kind",
 ]
 
-# %% ../../nbs/recipe/settings.ipynb #ef776397
+# %% ../../nbs/recipe/settings.ipynb #b8981570
 import codecs
 import difflib
 import math
@@ -37,6 +38,7 @@ LABELLING = ("label_file", "label_pattern", "label_depth")  # each chooses where
 # All that decides what is found:
 READING = (*LABELLING, *COLUMNS, "label_separator", "group_pattern", "exclude", "name_encoding")
 FROM_FASTAI = "fastai:"  # begins the `model` of a run that was saved from a `vision_learner`
+PHOTO_SCALE = 3  # with `find`, a photo is read at this many times `size`
 CUSTOM = "custom"  # the `model` of a run that was given an nn.Module
 
 # %% ../../nbs/recipe/settings.ipynb #86e57997
@@ -74,7 +76,7 @@ _schedule = partial(_setting, "the schedule")
 _running = partial(_setting, "how it runs")
 
 
-# %% ../../nbs/recipe/settings.ipynb #df062c9c
+# %% ../../nbs/recipe/settings.ipynb #4c0badca
 @dataclass(frozen=True)
 class Recipe:
     """Every setting of a run."""
@@ -122,6 +124,7 @@ class Recipe:
     flip: bool = _augment(False, "mirror half of the images")
     jitter: float = _augment(0.0, "largest change of brightness, contrast and saturation", high=1)
     scene: float = _augment(0.0, "share of images placed on a background, as in a photo", high=1)
+    aspect: float = _augment(0.72, "width over height of the objects in scenes", low=0.05, high=20)
     turns: bool = _augment(False, "train on all four quarter turns, and answer with their mean")
     first_scale: float = _augment(1.0, "share of the size at which training starts, before it grows", low=0.25, high=1)
 
@@ -134,6 +137,7 @@ class Recipe:
     token_dropout: float = _pretrained(0.0, "share of the tokens that those blocks skip in training", high=0.95)
     keep_statistics: bool = _pretrained(False, "keep batch norm's statistics as they are")
 
+    find: bool = _network(False, "find the object in a photo, and classify its close-up")
     hidden: tuple[int, ...] = _network((), "sizes of the hidden linear layers of mlp or cnn", low=1, high=65536)
     channels: tuple[int, ...] = _network((32, 64, 128), "channels of each block of cnn", low=1, high=4096)
     depth: int = _network(1, "convolutions in each block of cnn", low=1, high=32)
@@ -195,7 +199,7 @@ class Recipe:
     @property
     def augments(self) -> bool:
         """Whether an image may look different each time that it is trained on."""
-        return self.turns or any(getattr(self, name) for name in _NONE)
+        return self.turns or self.find or any(getattr(self, name) for name in _NONE)
 
     @property
     def sides(self) -> tuple[int, int]:

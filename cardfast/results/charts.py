@@ -25,7 +25,7 @@ from .metrics import Evaluation
 MOST_NAMED = 60  # classes on one axis
 
 
-# %% ../../nbs/results/charts.ipynb #4dd24790
+# %% ../../nbs/results/charts.ipynb #b502dbd4
 def history_chart(histories: Mapping[str, Sequence[Any]]) -> Plot:
     """Loss and accuracy by epoch, for each named history."""
     with drawing(9, 3.6) as plot:
@@ -35,7 +35,9 @@ def history_chart(histories: Mapping[str, Sequence[Any]]) -> Plot:
                 for split, line in (("train", "--"), ("valid", "-")):
                     values = [getattr(epoch, f"{split}_{figure}") for epoch in history]
                     label = f"{short(name)}, {split}" if len(histories) > 1 else split
-                    marks: Any = {"marker": "ox+s"[number % 4] if len(history) < 20 else None, "markersize": 5}
+                    marks: Any = {"marker": "osD^"[number % 4] if len(history) < 20 else None, "markersize": 5}
+                    if split == "train":  # one epoch has no line to tell the two apart by
+                        marks |= {"markerfacecolor": "none", "markersize": 8}
                     axis.plot(range(1, len(values) + 1), values, line, color=f"C{number}", label=label, **marks)
             axis.set(xlabel="epoch", title=figure.capitalize())
             axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

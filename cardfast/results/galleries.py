@@ -3,12 +3,14 @@
 # %% auto #0
 __all__ = ["gallery", "probability_bars"]
 
-# %% ../../nbs/results/galleries.ipynb #4328c208
+# %% ../../nbs/results/galleries.ipynb #cb723d67
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.patches import Rectangle
 
-from .figure import BLUE, GREEN, GREY, RED, Plot, drawing, grid_shape, short, show_image
+from .figure import BLUE, GREEN, GREY, ORANGE, RED, Plot, drawing, grid_shape, short, show_image
 
 
 # %% ../../nbs/results/galleries.ipynb #1b28782d
@@ -36,12 +38,20 @@ def gallery(
     return plot
 
 
-# %% ../../nbs/results/galleries.ipynb #10663b21
+# %% ../../nbs/results/galleries.ipynb #ed6dcd1a
+def _draw_box(axis: Any, box: Sequence[float]) -> None:
+    left, top, right, bottom = box
+    corner = left, 1 - bottom  # an axis counts upwards
+    axis.add_patch(Rectangle(corner, right - left, bottom - top, transform=axis.transAxes, fill=False, ec=ORANGE, lw=2))
+
+
+# %% ../../nbs/results/galleries.ipynb #9f7b74b3
 def probability_bars(
     images: Sequence[np.ndarray],
     captions: Sequence[str],
     tops: Sequence[Sequence[tuple[str, float]]],
     truths: Sequence[Collection[str]] = (),
+    boxes: Sequence[Sequence[float] | None] = (),
 ) -> Plot:
     """Each image beside its likeliest classes. With `truths`, each right class is green and a wrong answer red."""
     rows, columns = grid_shape(len(images), 2)
@@ -50,6 +60,8 @@ def probability_bars(
         for place, (pixels, caption, top) in enumerate(zip(images, captions, tops)):
             left, right = (plot.add_subplot(cells[place // columns, 2 * (place % columns) + side]) for side in (0, 1))
             show_image(left, pixels)
+            if boxes and (box := boxes[place]):
+                _draw_box(left, box)
             left.set_title(short(caption, 30), size=7.5)
             colours = [RED if truths else BLUE] + [GREY] * (len(top) - 1)
             colours = [GREEN if truths and name in truths[place] else colour for (name, _), colour in zip(top, colours)]

@@ -3,9 +3,9 @@
 # %% auto #0
 __all__ = ["TrainedModel"]
 
-# %% ../../nbs/runs/trained.ipynb #5ec662f7
+# %% ../../nbs/runs/trained.ipynb #2f16b90a
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -20,7 +20,7 @@ from ..data.table import ImageTable
 from ..errors import CardfastError, note
 from ..models.calibration import ENOUGH_IMAGES, Calibration, calibrate, with_prototypes
 from ..models.classifier import Classifier
-from ..recipe.settings import Recipe
+from ..recipe.settings import PHOTO_SCALE, Recipe
 from ..results.history import Epoch
 from ..results.metrics import Evaluation
 from ..results.multi_label import evaluation_type
@@ -36,7 +36,7 @@ from .weights import is_finite, read_classifier
 _PROTOTYPE_IMAGES = 500
 
 
-# %% ../../nbs/runs/trained.ipynb #f95054cc
+# %% ../../nbs/runs/trained.ipynb #85105cf1
 @dataclass(eq=False, repr=False)
 class TrainedModel:
     """A model with its preprocessing, classes and calibration, and the way back to what it was trained on."""
@@ -77,7 +77,7 @@ class TrainedModel:
     def preprocessing(self) -> Preprocessing:
         """How a file becomes the model's input. It is an error to ask if the user's own code did that."""
         check_portable(self.origin.portable)
-        return Preprocessing.of(self.recipe)
+        return replace(Preprocessing.of(self.recipe), size=self.recipe.size * (PHOTO_SCALE if self.recipe.find else 1))
 
     @property
     def recorded(self) -> ImageTable:

@@ -3,20 +3,22 @@
 # %% auto #0
 __all__ = ["logits_and_features"]
 
-# %% ../../nbs/training/inference.ipynb #c15b5bb1
+# %% ../../nbs/training/inference.ipynb #b950c02f
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
+from ..data.decoding.cache import at_size
 from ..data.table import ImageTable
 from ..models.classifier import Classifier
+from ..recipe.settings import PHOTO_SCALE
 from .device import torch_settings
 from .loader import Loader
 from .seeding import RandomState, seed_step
 
 
-# %% ../../nbs/training/inference.ipynb #923e1e93
+# %% ../../nbs/training/inference.ipynb #d3bbbf41
 @torch.no_grad()
 @torch_settings()
 def logits_and_features(model: Classifier, table: ImageTable, roughly: bool = False) -> tuple[Tensor, Tensor]:
@@ -25,6 +27,8 @@ def logits_and_features(model: Classifier, table: ImageTable, roughly: bool = Fa
     `roughly` computes them as training does, which may be in bfloat16.
     """
     model.eval()
+    if model.finder and not roughly:
+        table = at_size(table, PHOTO_SCALE * model.finder.size)
     pixels_an_image = model.views * table.preprocessing.area
     batch_size = max(1, min(256, 2**18 // pixels_an_image))  # so that activations stay near the processor's cache
     done = 0

@@ -3,13 +3,12 @@
 # %% auto #0
 __all__ = ["Fit", "pick_method"]
 
-# %% ../../nbs/training/method.ipynb #83d22528
+# %% ../../nbs/training/method.ipynb #b9f2b0ad
 from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from ..accelerate.allocator import reusing_memory
 from ..data.decoding.cache import decode
 from ..data.decoding.pixels import Preprocessing
 from ..data.reading import sample_statistics
@@ -18,11 +17,12 @@ from ..errors import CardfastError
 from ..recipe.choices import Choices, choose
 from ..recipe.defaults import DEFAULT_BACKBONE, LARGE_BACKBONE, resolve
 from ..recipe.settings import Recipe
-from .device import torch_settings, with_device
+from .device import with_device
 from .inference import logits_and_features
 from .prepare import prepare
 from .probe import probe_sample, separation
-from .seeding import RandomState, shuffled
+from .process import while_training
+from .seeding import shuffled
 from .start import initial_state, new_classifier
 from .state import TrainState
 
@@ -38,14 +38,14 @@ def _separation(recipe: Recipe, sample: ImageTable) -> float:
     return separation(features, torch.from_numpy(sample.label))
 
 
-# %% ../../nbs/training/method.ipynb #f235a365
+# %% ../../nbs/training/method.ipynb #603f3f50
 def _after_one_epoch(found: ImageTable, choices: Choices, fit: Fit) -> float:
     recipe, table = prepare(found, choices | Choices(choose("quick").settings | {"probe": False}))
     order = shuffled(len(table), recipe.seed, -1)
     train, valid = (order[table.split[order] == split] for split in ("train", "valid"))
     table = table[np.concatenate([train[:_TRIAL_IMAGES], valid[: _TRIAL_IMAGES // 5]])]
     state = initial_state(recipe, table)
-    with torch_settings(), RandomState(state.recipe.device), reusing_memory(state.recipe):
+    with while_training(state.recipe):
         fit(state, table)
     by_chance = table.class_counts().max() / len(table)
     return ((state.history[-1].valid_accuracy or 0) - by_chance) / (1 - by_chance)

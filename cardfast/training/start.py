@@ -65,12 +65,12 @@ def _check_trainable(recipe: Recipe, model: Classifier, train: ImageTable) -> No
         raise CardfastError("Batch norm cannot learn from one image at a time. Set --bs to 2 or more.")
 
 
-# %% ../../nbs/training/start.ipynb #fbbd6239
+# %% ../../nbs/training/start.ipynb #dacaf5fa
 def accelerated(model: Classifier, recipe: Recipe, device: str | torch.device) -> Classifier:
     """Move a model to `device`, with the layers and the memory layout that are quickest there."""
     kind = model_kind(recipe.model)
     if kind == "timm":
-        use_quick_layers(model.network)
+        use_quick_layers(model)
     return model.place(device, channels_last=kind in ("cnn", "timm") and prefers_channels_last(model, device))
 
 

@@ -3,13 +3,13 @@
 # %% auto #0
 __all__ = ["train_within"]
 
-# %% ../../nbs/workflows/budget.ipynb #2ddba065
+# %% ../../nbs/workflows/budget.ipynb #af2a5398
 import copy
 import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -142,14 +142,14 @@ class _Search:
         method.pace.drift *= min(max((trial["seconds"] + deadline.still_needed) / foreseen, 0.25), 4)
 
 
-# %% ../../nbs/workflows/budget.ipynb #58e7d499
-def _candidates(found: ImageTable, choices: Choices) -> list[Choices]:
+# %% ../../nbs/workflows/budget.ipynb #366915b2
+def _candidates(found: ImageTable, choices: Choices) -> tuple[list[Choices], list[str]]:
+    """The methods, the likelier first, and a line on why."""
     if found.tree is None or not may_be_large(choices, sample_statistics(found)):
-        return [choices]
+        return [choices], []
     large = choices | Choices({"model": LARGE_BACKBONE})
     method, why = pick_method(found, choices, loop_of(choices))
-    note(why)
-    return [large, choices] if method.settings else [choices, large]
+    return [large, choices] if method.settings else [choices, large], [why.replace("Method:", "Tried first:")]
 
 
 # %% ../../nbs/workflows/budget.ipynb #ff398dc3
@@ -177,7 +177,7 @@ def _search(search: _Search, candidates: list[Choices], seconds: float) -> None:
         search.attempt(method, *plan)
 
 
-# %% ../../nbs/workflows/budget.ipynb #f1dad6b5
+# %% ../../nbs/workflows/budget.ipynb #ebcfaf4b
 def train_within(
     began: float,
     seconds: float,
@@ -187,9 +187,11 @@ def train_within(
     module: nn.Module | None = None,
 ) -> Run:
     """Store the best model that can be had within `seconds` of the `time.perf_counter` reading `began`."""
-    search = _Search(found, module, end=began + seconds, grace=_NEAR_ENOUGH * seconds)
     with claimed(out, found.source, found.locations) as folder:
-        _search(search, _candidates(found, choices), seconds)
+        candidates, why = _candidates(found, choices)
+        found = replace(found, reading=found.reading + why)
+        search = _Search(found, module, end=began + seconds, grace=_NEAR_ENOUGH * seconds)
+        _search(search, candidates, seconds)
         assert search.best
         _, trained, trial = search.best
         trial["kept"] = True

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["images_to_evaluate", "evaluation_of", "evaluate"]
 
-# %% ../../nbs/workflows/evaluate.ipynb #9cdc8a6e
+# %% ../../nbs/workflows/evaluate.ipynb #5b85220f
 import os
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -13,7 +13,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..data.decoding.cache import decode
+from ..data.decoding.cache import at_size, decode
 from ..data.decoding.pixels import Preprocessing
 from ..data.families import find_families
 from ..data.leaks import find_exposure
@@ -36,10 +36,11 @@ from ..runs.scores import headline_split, stored_evaluation
 from ..runs.trained import TrainedModel
 from ..task import Task
 from ..training.inference import logits_and_features
+from .predict import open_export
 from .subjects import Subject, trained_model
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #858de72a
+# %% ../../nbs/workflows/evaluate.ipynb #f79319d9
 def _new_images(
     recipe: Recipe, classes: list[str], data: PathLike, split: str | None, settings: Settings
 ) -> ImageTable:
@@ -49,6 +50,9 @@ def _new_images(
     if not found.has_splits:  # a folder of classes is evaluated whole
         found = found.as_split(split or "test")
     found = found.subset(split or list(found.counts)[-1])
+    if found.is_guess.any():
+        note(f"Left out {found.is_guess.sum():,} images whose labels are a model's guesses.")
+        found = found[~found.is_guess]
     decoded = decode(found, Preprocessing.of(recipe))
     check_readable(found, decoded)
     table = decoded.with_classes(classes, "is not one that the model knows")
@@ -111,11 +115,9 @@ def _run_of(export: Path, weights_sha256: str | None) -> Run | None:
     return None
 
 
-# %% ../../nbs/workflows/evaluate.ipynb #ae465656
+# %% ../../nbs/workflows/evaluate.ipynb #b502554c
 def _evaluate_export(path: Path, split: str | None, data: PathLike | None, reading: Settings) -> Evaluation:
-    from cardfast.serving.predictor import Predictor
-
-    predictor = Predictor(path)
+    predictor = open_export(path)
     run = _run_of(path, predictor.metadata.get("weights_sha256"))
     if data is not None:
         recipe = Recipe(**asdict(Recipe()) | predictor.metadata["recipe"])
@@ -124,8 +126,9 @@ def _evaluate_export(path: Path, split: str | None, data: PathLike | None, readi
         table = replace(recorded_images(run).subset(split or list(run.counts)[-1]), skipped=[])
     else:
         raise CardfastError(f"No run of {path} is beside it or in runs. Give labelled images to evaluate it on.")
-    batches = (table.pixels(np.array(rows)) for rows in chunks(range(len(table)), 16))
-    probabilities = np.concatenate([answers[0] for answers in ordered_map(predictor.run, batches)])
+    photos = at_size(table, predictor.preprocessing.size)
+    batches = (photos.pixels(np.array(rows)) for rows in chunks(range(len(table)), 16))
+    probabilities = np.concatenate([outputs["probabilities"] for outputs in ordered_map(predictor.run, batches)])
     result = _evaluation(table, probabilities, predictor.task, predictor.thresholds)
     result.families, result.inputs = find_families(table), table.locations
     if run:

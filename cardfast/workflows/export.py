@@ -3,33 +3,34 @@
 # %% auto #0
 __all__ = ["export"]
 
-# %% ../../nbs/workflows/export.ipynb #4cf84acf
+# %% ../../nbs/workflows/export.ipynb #4775972d
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..errors import CardfastError, CheckFailed
 from ..exporting.check import Export
-from ..exporting.onnx_file import check_onnx, write_onnx
-from ..files import PathLike, atomic
+from ..exporting.formats import FORMATS, Format, Request
+from ..files import PathLike, atomic, atomic_folder
 from ..imports import import_heavy
-from ..outputs import ONNX, PICKLE, checked_output
+from ..outputs import checked_folder, checked_output
 from ..recipe.choices import Model
+from ..recipe.idle import refuse_idle
 from ..results.decisions import Decision, decide_for
 from ..runs.manifest import Run, is_run
-from ..runs.recorded import DataGone, check_portable
+from ..runs.recorded import check_portable
 from ..runs.trained import TrainedModel
-from .runs import load_run
 from .subjects import Subject, trained_model
 
 
-# %% ../../nbs/workflows/export.ipynb #3b7b887c
-def _destination(trained: TrainedModel, path: PathLike | None, format: str, int8: bool) -> Path:
-    kind = PICKLE if format == "fastai" else ONNX
-    name = "model.pkl" if format == "fastai" else "model-int8.onnx" if int8 else "model.onnx"
+# %% ../../nbs/workflows/export.ipynb #7359e71c
+def _destination(trained: TrainedModel, path: PathLike | None, format: Format, int8: bool) -> Path:
+    name, inputs = Path(format.name), trained.recorded.locations
+    if int8:
+        name = name.with_stem(f"{name.stem}-int8")
     if path is None and isinstance(trained.origin, Run):  # a run's own folder is always fit for its export
-        return checked_output(trained.origin.path / name, kind)
-    return checked_output(path or name, kind, trained.recorded.locations)
+        path, inputs = trained.origin.path / name, []
+    return (checked_output if name.suffix else checked_folder)(path or name, format.kind, inputs)
 
 
 # %% ../../nbs/workflows/export.ipynb #1049cb2f
@@ -51,46 +52,48 @@ def _set_thresholds(trained: TrainedModel, goals: Mapping[str, Mapping[str, floa
     return decisions
 
 
-# %% ../../nbs/workflows/export.ipynb #6a51815b
+# %% ../../nbs/workflows/export.ipynb #69a1f217
 def export(
     subject: Subject,
     path: PathLike | None = None,
     *,
     int8: bool = False,
-    format: Literal["onnx", "fastai"] = "onnx",
+    format: Literal["onnx", "web", "litert", "fastai"] = "onnx",
+    resize: bool = True,
     model: Model = None,
     recall: Mapping[str, float] | None = None,
     precision: Mapping[str, float] | None = None,
 ) -> Export:
-    """Write a Learner or a run as one verified file. Past a tolerance, raise `CheckFailed` and write nothing.
+    """Write a Learner or a run as a verified file or folder. Past a tolerance, raise `CheckFailed` and write nothing.
 
     `recall={"cracked": 0.95}` gives that class the threshold that finds so many of it; `precision` likewise.
+    Without `resize`, the graph takes one image of the model's own size.
     """
-    if format not in ("onnx", "fastai") or (format != "onnx" and (int8 or recall or precision)):
-        raise CardfastError("format must be onnx or fastai, and only onnx can be int8 or hold a threshold.")
+    if format not in FORMATS:
+        raise CardfastError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
+    chosen = FORMATS[format]
+    options = {"int8": int8, "no-resize": not resize, "recall": recall, "precision": precision}
+    refuse_idle(options, sorted(options.keys() - chosen.options), f"the format {format} has no such thing")
     goals = {"recall": recall or {}, "precision": precision or {}}
     if not all(isinstance(targets, Mapping) for targets in goals.values()):
         raise CardfastError('Give a recall or a precision with its class, as in recall={"cracked": 0.95}.')
     trained = trained_model(subject, model, "cpu")
     check_portable(trained.origin.portable)
-    if format == "fastai" and trained.own_logits:
-        raise CardfastError("For a stock Learner, that format is its own learn.export().")
-    path = _destination(trained, path, format, int8)
-    if int8 or format == "fastai":
-        try:
-            trained.images.subset("train")
-        except DataGone as error:
-            raise DataGone(f"{error} Only the plain ONNX export works without the images.") from None
-
+    path = _destination(trained, path, chosen, int8)
     decisions = _set_thresholds(trained, goals)
-    with atomic(path) as draft:
-        if format == "fastai":
-            pickles = import_heavy("cardfast.exporting.fastai_file")
-            pickles.write_pickle(load_run(subject, model, device="cpu") if is_run(subject) else subject, draft)
-            result, passed = pickles.check_pickle(trained, draft)
-        else:
-            write_onnx(trained, draft, int8)
-            result, passed = check_onnx(trained, draft, int8)
+
+    def as_learner() -> Any:
+        return (
+            import_heavy("cardfast.workflows.runs").load_run(subject, model, device="cpu")
+            if is_run(subject)
+            else subject
+        )
+
+    request = Request(trained, int8, resize, as_learner)
+    exporter = import_heavy(f"cardfast.exporting.{chosen.module}")
+    with atomic(path) if Path(chosen.name).suffix else atomic_folder(path) as draft:
+        exporter.write(request, draft)
+        result, passed = exporter.check(request, draft)
         result.path, result.decisions = str(path), decisions
         if not passed:
             raise CheckFailed(f"Not written, since it is past the tolerance. {'. '.join(repr(result).splitlines())}.")

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["first_state", "run_loop", "start_run", "continue_run"]
 
-# %% ../../nbs/workflows/fitting.ipynb #bf2cd6df
+# %% ../../nbs/workflows/fitting.ipynb #2add8d98
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +14,6 @@ import numpy as np
 import safetensors.numpy
 from torch import nn
 
-from ..accelerate.allocator import reusing_memory
 from ..data.split import before_refit, fold_split, for_refit, with_folds
 from ..data.table import ImageTable
 from ..errors import Diverged, first_few, note, quoted
@@ -31,10 +30,9 @@ from ..runs.saving import begin_run, finish_run, versions
 from ..runs.trained import TrainedModel
 from ..runs.weights import inherit_weights, read_weights, with_module
 from ..training import distributed
-from ..training.device import torch_settings
 from ..training.loader import batch_sizes
 from ..training.optimizer import RecipeOptimizer
-from ..training.seeding import RandomState
+from ..training.process import while_training
 from ..training.start import initial_state
 from ..training.state import Observer, Progress, TrainState
 from .train import LOOP_MODULES
@@ -55,14 +53,14 @@ def first_state(
     return state
 
 
-# %% ../../nbs/workflows/fitting.ipynb #7459672e
+# %% ../../nbs/workflows/fitting.ipynb #d88d552b
 def run_loop(state: TrainState, table: ImageTable, observers: Sequence[Observer] = ()) -> None:
     """Train a state to its end on the recipe's loop, showing progress."""
     recipe = state.recipe
     loop = import_heavy(LOOP_MODULES[recipe.loop])
     batches = len(batch_sizes(table.counts["train"], recipe.bs, training=True, drop_last=recipe.drop_last))
     progress = Progress(state, batches)
-    with progress.bar, torch_settings(), RandomState(recipe.device), reusing_memory(recipe):
+    with progress.bar, while_training(recipe):
         loop.fit(state, table, [*observers, progress])
 
 

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["Pace", "measure_pace"]
 
-# %% ../../nbs/workflows/pace.ipynb #df516146
+# %% ../../nbs/workflows/pace.ipynb #547a2871
 import copy
 import time
 from collections import defaultdict
@@ -16,14 +16,12 @@ from typing import cast
 import numpy as np
 from torch import nn
 
-from ..accelerate.allocator import reusing_memory
 from ..data.table import ImageTable
 from ..imports import import_heavy
 from ..models.classifier import Classifier
 from ..recipe.settings import Recipe
-from ..training.device import torch_settings
 from ..training.inference import logits_and_features
-from ..training.seeding import RandomState
+from ..training.process import while_training
 from ..training.start import initial_state
 from ..training.state import Observer, TrainState
 from .train import LOOP_MODULES
@@ -83,7 +81,7 @@ def _seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-# %% ../../nbs/workflows/pace.ipynb #3c3e4861
+# %% ../../nbs/workflows/pace.ipynb #afbe3191
 def measure_pace(recipe: Recipe, table: ImageTable, module: nn.Module | None = None, decoding: float = 0.0) -> Pace:
     """Rehearse a recipe on a few of a table's images. `decoding` is the seconds that reading them all took."""
     loop = import_heavy(LOOP_MODULES[recipe.loop])
@@ -95,7 +93,7 @@ def measure_pace(recipe: Recipe, table: ImageTable, module: nn.Module | None = N
     a_step = recipe.bs * recipe.accumulate
     train, valid = (np.flatnonzero(table.split == split) for split in ("train", "valid"))
     stopwatch = _Stopwatch()
-    with torch_settings(), RandomState(state.recipe.device), reusing_memory(state.recipe):
+    with while_training(state.recipe):
         loop.fit(state, table[np.append(np.resize(train, _BATCHES * a_step), valid[:2])], [stopwatch])
     first, later = (median(stopwatch.steps[epoch]) / a_step for epoch in (0, 1))
     some = table[np.resize(valid[::-1], min(256, max(16, 2**18 // table.preprocessing.area)))]

@@ -14,9 +14,9 @@ __all__ = [
     "plot_heat_maps",
 ]
 
-# %% ../../nbs/workflows/plots.ipynb #ff2e3e4b
+# %% ../../nbs/workflows/plots.ipynb #bdb6d933
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ from ..errors import CardfastError
 from ..exporting.torch_predictor import TorchPredictor
 from ..files import PathLike
 from ..imports import import_heavy
+from ..models.finder_training import as_close_ups
 from ..models.heat_maps import heat_maps
 from ..recipe.choices import Model
 from ..recipe.keywords import ReadingKeywords
@@ -39,7 +40,7 @@ from ..results.metrics import Evaluation
 from ..runs.manifest import is_run, open_run
 from ..runs.recorded import recorded_images
 from ..training.loader import as_floats, augment_step, load_batch
-from ..training.seeding import RandomState
+from ..training.seeding import RandomState, generator
 from .evaluate import evaluation_of, images_to_evaluate
 from .predict import MOST_DRAWN, draw_predictions, predictor_of
 from .report import distinct
@@ -111,7 +112,7 @@ def _drawable(images: Tensor) -> list[np.ndarray]:
     return list(images.permute(0, 2, 3, 1).numpy(force=True))
 
 
-# %% ../../nbs/workflows/plots.ipynb #f79159fc
+# %% ../../nbs/workflows/plots.ipynb #36682e98
 def plot_batch(subject: "Subject | DataLoaders", count: int = 6, seed: int = 0) -> Plot:
     """Training images with their labels, above the same images augmented."""
     if (dls := _stock_loaders(subject)) is not None:
@@ -121,7 +122,10 @@ def plot_batch(subject: "Subject | DataLoaders", count: int = 6, seed: int = 0) 
         train = table.subset("train")
         rows = _sample(len(train), count, seed)
         images = _images(train, rows)
-        pictures = _drawable(images) + _drawable(augment_step(images, recipe, epoch=0, step=seed))
+        changed = augment_step(images, recipe, epoch=0, step=seed)
+        if recipe.find:
+            changed = as_close_ups(changed, recipe.size, generator("plot", seed))
+        pictures = _drawable(images) + _drawable(changed)
         labels = [train.label_text(row) for row in rows]
     captions = [[label] for label in labels] + [["augmented"]] * len(labels)
     return gallery(pictures, captions, "Training images, before and after augmentation", len(labels))
@@ -157,7 +161,7 @@ def plot_history(*subjects: Subject, **named: Subject) -> Plot:
     return charts.history_chart({name: history for name, (_, history) in zip(names, curves)})
 
 
-# %% ../../nbs/workflows/plots.ipynb #7f96f643
+# %% ../../nbs/workflows/plots.ipynb #1badffa8
 def plot_predictions(
     subject: Subject,
     images: object = None,
@@ -172,14 +176,21 @@ def plot_predictions(
     if images is not None:
         answers = predictor_of(subject, source.get("model")).stream(images, top, keep_pixels=True)
         return draw_predictions(islice(answers, MOST_DRAWN))
-    result, table = _evaluated(subject, split, **source)
-    rows = _sample(result.total, count, seed)
+    model, device = source.pop("model", None), source.pop("device", "auto")
+    trained = trained_model(subject, model, device)
+    table = images_to_evaluate(trained, split, **cast(Any, source))
+    table = table[_sample(len(table), count, seed)]
+    result, rows = evaluation_of(trained, table), range(len(table))
     tops = [
         [(result.classes[label], probabilities[label]) for label in result.task.ranking(probabilities, top)]
-        for probabilities in result.probabilities[rows]
+        for probabilities in result.probabilities
     ]
-    truths = [result.task.names(label, result.classes) for label in result.labels[rows]]
-    return probability_bars(_drawable(_images(table, rows)), list(map(result.label_text, rows)), tops, truths)
+    truths = [result.task.names(label, result.classes) for label in result.labels]
+    boxes = []
+    if trained.recipe.find and table.portable:
+        boxes = [answer.box for answer in TorchPredictor(trained).answers_to(list(map(table.read_file, rows)))]
+    pictures = _drawable(_images(table, np.array(rows)))
+    return probability_bars(pictures, list(map(result.label_text, rows)), tops, truths, boxes)
 
 
 # %% ../../nbs/workflows/plots.ipynb #fd00633c
@@ -225,7 +236,7 @@ def plot_trade_off(subject: Subject, split: str | None = None, **source: Unpack[
     return charts.trade_off_chart(result)
 
 
-# %% ../../nbs/workflows/plots.ipynb #054f03ab
+# %% ../../nbs/workflows/plots.ipynb #dd8860e0
 def plot_heat_maps(subject: Subject, images: object = None, count: int = 6, seed: int = 0, model: Model = None) -> Plot:
     """Where a convolutional model looked, on `images` or on `count` random held-out ones."""
     trained = trained_model(subject, model)
@@ -237,6 +248,8 @@ def plot_heat_maps(subject: Subject, images: object = None, count: int = 6, seed
         if failed := [answer for answer in answers if answer.error]:
             raise CardfastError(f"{failed[0].path}: {failed[0].error}.")
         batch = as_floats(torch.tensor(np.array([answer.pixels for answer in answers])).permute(0, 3, 1, 2))
+    if trained.model.finder:
+        batch = trained.model.finder.eval()(batch.to(trained.model.device)).close_ups.detach()
     labels, heat = heat_maps(trained.model, batch)
     captions = [[trained.classes[label]] for label in labels]
     return gallery(_drawable(batch), captions, "What spoke for each answer", heat=heat)

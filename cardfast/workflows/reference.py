@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["beyond_reference", "fit_with_reference"]
 
-# %% ../../nbs/workflows/reference.ipynb #703f463e
+# %% ../../nbs/workflows/reference.ipynb #8dce5f84
 import itertools
 import os
 import tempfile
@@ -26,6 +26,7 @@ from ..training.state import Observer, TrainState
 _TEXTBOOK: Settings = AUGMENTATIONS["none"] | {
     "resize": "squash",
     "turns": False,
+    "find": False,
     "first_scale": 1,
     "freeze_epochs": 0,
     "lr_mult": 1,

@@ -3,18 +3,16 @@
 # %% auto #0
 __all__ = ["serve"]
 
-# %% ../../nbs/workflows/serve.ipynb #5aea5852
-from ..errors import CardfastError
+# %% ../../nbs/workflows/serve.ipynb #91bd4180
+from ..imports import import_extra, import_heavy
 from ..recipe.choices import Model
 from .predict import predictor_of
 from .subjects import Subject
 
 
-# %% ../../nbs/workflows/serve.ipynb #3ba8e969
+# %% ../../nbs/workflows/serve.ipynb #4c6c52eb
 def serve(subject: Subject, host: str = "127.0.0.1", port: int = 8000, *, model: Model = None) -> None:
     """Serve a page and a JSON endpoint until interrupted."""
-    try:
-        from cardfast.serving.server import run_server
-    except ModuleNotFoundError as error:
-        raise CardfastError(f"The server needs {error.name}: install cardfast with its extra, [serve].") from None
-    run_server(predictor_of(subject, model), host, port)
+    server = import_extra("cardfast.serving.server", "serve")
+    listening = import_heavy("cardfast.serving.listening")
+    listening.listen(server.application(predictor_of(subject, model), host in listening.LOOPBACK), host, port)

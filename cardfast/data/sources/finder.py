@@ -3,10 +3,11 @@
 # %% auto #0
 __all__ = ["Finder"]
 
-# %% ../../../nbs/data/sources/finder.ipynb #12bcb5f7
+# %% ../../../nbs/data/sources/finder.ipynb #40865a53
 import os
 import posixpath
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
@@ -74,7 +75,7 @@ def _bound_to_folders(rows: list[Row], endings: _Endings, column: str) -> set[st
     return {value for value, vote in votes.items() if vote > 0}
 
 
-# %% ../../../nbs/data/sources/finder.ipynb #994954ce
+# %% ../../../nbs/data/sources/finder.ipynb #667e1ea2
 def _find_loosely(rows: list[Row], names: list[str], table: str) -> list[str]:
     """For each row, the one of `names` that it means, or the empty string."""
     endings = _Endings(names)
@@ -87,7 +88,7 @@ def _find_loosely(rows: list[Row], names: list[str], table: str) -> list[str]:
     owners = {name: row.split for row in rows if row.split for name in endings.find(row.path, split=row.split)[:1]}
 
     found = []
-    for path, label, split, _ in rows:
+    for path, label, split, *_ in rows:
         label = label if label in bound_labels or endings.find(path, label) else ""
         in_own_split = split in bound_splits or endings.find(path, label, split)
         fitting = endings.find(path, label, split if in_own_split else "")
@@ -109,7 +110,7 @@ def _find_loosely(rows: list[Row], names: list[str], table: str) -> list[str]:
     return found
 
 
-# %% ../../../nbs/data/sources/finder.ipynb #e677d880
+# %% ../../../nbs/data/sources/finder.ipynb #3e8d77df
 class Finder:
     """Finds the files of `table` in `tree`. `whole` is all that the tree holds, if the tree itself is the dataset."""
 
@@ -131,7 +132,8 @@ class Finder:
             return name if name in self.stamps else ""
         absolute = os.path.normpath(os.path.join(self.tree.root, name))
         if not (stamp := self.tree.stamp(absolute)):
-            return ""
+            decomposed = unicodedata.normalize("NFD", path)  # as a Mac names files
+            return self._as_written(decomposed) if decomposed != path else ""
         if os.path.isabs(name) or name.startswith("../"):
             folder, file = os.path.split(absolute)
             name = os.path.join(self._real(folder), file).removeprefix(os.path.join(self.tree.root, ""))

@@ -15,7 +15,7 @@ from .naming import clean
 from .tree import Skipped
 
 
-# %% ../../../nbs/data/sources/readings.ipynb #0a9d0607
+# %% ../../../nbs/data/sources/readings.ipynb #d7796e6e
 @dataclass
 class Reading:
     """Labelled images, and where each thing that is known of them came from, in words for the user."""
@@ -29,6 +29,7 @@ class Reading:
     files: list[str] = field(default_factory=list)  # the tables and lists that it used
     caveats: list[str] = field(default_factory=list)
     is_guess: bool = False  # nothing said outright that these are the labels
+    has_whole_cells: bool = False  # each is one label, whatever signs it holds
 
     @property
     def classes(self) -> set[str]:

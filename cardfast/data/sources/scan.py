@@ -126,9 +126,10 @@ def _lines(reading: Reading, unused: Sequence[str]) -> list[str]:
     return lines
 
 
-# %% ../../../nbs/data/sources/scan.ipynb #4ce2f4b2
+# %% ../../../nbs/data/sources/scan.ipynb #26dd00a7
 def _labelled_table(source: str, reading: Reading, settings: Settings) -> ImageTable:
-    separator = settings.get("label_separator") or ("none" if reading.option.startswith("--label-depth") else "")
+    are_whole = reading.has_whole_cells or reading.option.startswith("--label-depth")
+    separator = settings.get("label_separator") or ("none" if are_whole else "")
     lists, separator = label_lists(source, reading.classes, separator, bool(reading.files), settings.get("classes", ()))
     spelled = _speller(
         (label for row in reading.rows if row.split in ("", "train") for label in lists[row.label]),
