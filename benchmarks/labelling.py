@@ -25,16 +25,16 @@ COUNTS = (100, 200, 250, 400)
 def wrong_labels(data, seeds, scratch):
     """Make 5% of the train and valid labels wrong, train with no options, and audit."""
     table = scan(data)
-    table = table[table.split != "test"]
-    paths = np.array([str(data / path) for path in table.path])
+    paths, judged = np.array([str(data / path) for path in table.path]), table.split != "test"
     for seed in range(seeds):
         rng, labels = np.random.default_rng(seed), table.label.copy()
-        planted = rng.choice(len(table), len(table) // 20, replace=False)
+        planted = rng.choice(np.flatnonzero(judged), judged.sum() // 20, replace=False)
         labels[planted] = (labels[planted] + rng.integers(1, len(table.classes), len(planted))) % len(table.classes)
-        names = [f"class {label}" for label in labels]
-        write_csv(scratch / "noisy.csv", ["path", "label", "split"], zip(paths, names, table.split))
-        run = cardfast.train(scratch / "noisy.csv", seed=seed, out=scratch / str(seed), report=False)
-        suspects = cardfast.audit(scratch / "noisy.csv", run).suspects[: 2 * len(planted)]
+        rows = np.stack([paths, np.array(table.classes)[labels], table.split], 1)
+        for name, kept in (("all.csv", rows), ("judged.csv", rows[judged])):
+            write_csv(scratch / name, ["path", "label", "split"], kept.tolist())
+        run = cardfast.train(scratch / "all.csv", seed=seed, out=scratch / str(seed), report=False)
+        suspects = cardfast.audit(scratch / "judged.csv", run).suspects[: 2 * len(planted)]
         found = np.isin(paths[planted], [suspect.path for suspect in suspects]).sum()
         show(data.name, seed=seed, model=run.recipe.model, planted=len(planted), found=int(found))
 

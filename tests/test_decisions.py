@@ -83,7 +83,7 @@ def test_eval_predict_and_the_server_use_the_files_threshold(weak, cli):
         (["--recall", "8=95"], "at most 1"),
         (["--recall", "eight=0.9"], "no class 'eight'"),
         (["--recall", "8=0.9", "--precision", "3=0.9"], "only one class"),
-        (["--recall", "8=0.9", "--format", "fastai"], "only onnx"),
+        (["--recall", "8=0.9", "--format", "fastai"], "no effect"),
     ],
 )
 def test_bad_goals_are_refused(weak, cli, options, words):

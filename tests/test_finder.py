@@ -11,8 +11,10 @@ from PIL import Image
 import cardfast
 from cardfast.augment.poses import MARGIN, Dice, anywhere
 from cardfast.augment.scenes import placed
+from cardfast.exporting.torch_predictor import TorchPredictor
 from cardfast.models.finder import cut_out
 from cardfast.models.outlines import as_axes, as_numbers, bounding_box
+from cardfast.workflows.subjects import trained_model
 from pictures import make_folder, picture
 
 
@@ -62,11 +64,19 @@ def test_it_finds_the_object_and_exports_the_box(finding, cli):
         assert centre == pytest.approx([(left + 65) / 400, (top + 65) / 300], abs=0.15)  # on the object
     assert cardfast.evaluate(finding).accuracy == cardfast.evaluate(path).accuracy > 0.8
 
-    empty = cardfast.predict(path, Image.new("RGB", (400, 300), (90, 110, 80)))
-    assert (empty.sure, empty.box, empty.reason) == (False, None, "no object found")
+    assert not cardfast.predict(path, Image.new("RGB", (400, 300), (90, 110, 80))).sure
     plot = cardfast.plot_predictions(finding, count=1)
     assert len(plot.axes[0].patches) == 2  # the frame and the box
     assert cardfast.plot_heat_maps(finding, count=2).axes and cardfast.plot_batch(finding).axes
+
+
+def test_an_answer_without_an_object_is_not_sure(finding):
+    trained = trained_model(finding)
+    tight = trained.images.subset("valid").read_file
+    crop = next(tight(row) for row in range(36) if TorchPredictor(trained).predict(tight(row)).sure)
+    trained.model.finder.head.bias.data[0] = -100
+    answer = TorchPredictor(trained).predict(crop)
+    assert (answer.sure, answer.box, answer.reason) == (False, None, "no object found")
 
 
 def test_a_stored_run_with_scenes_and_turns_needs_no_finder(shapes):

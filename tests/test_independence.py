@@ -93,7 +93,7 @@ def test_an_audit_without_a_split_makes_no_claim_about_leaks(tmp_path, cli):
     assert not cli("audit", tmp_path, "--json").json["leaks_checked"]
 
 
-def test_wrong_labels_that_were_learned_by_heart(tmp_path, capsys):
+def test_wrong_labels_that_were_learned_by_heart(tmp_path):
     data = make_folder(tmp_path / "data", {"train": 30, "valid": 3})
     wrong = {f"train/bar/wrong{number}.png" for number in range(3)}
     put(data, *wrong, kind=1)
@@ -101,14 +101,13 @@ def test_wrong_labels_that_were_learned_by_heart(tmp_path, capsys):
     assert cardfast.evaluate(run, "train").accuracy == 1
     assert {suspect.path for suspect in cardfast.audit(data, run).suspects[:3]} == wrong
     from_scratch = cardfast.audit(data, cardfast.train(data, "mlp", **QUICK))
-    assert "not judged" in capsys.readouterr().err
-    assert not any(suspect.path.startswith("train") for suspect in from_scratch.suspects)
+    assert {suspect.path for suspect in from_scratch.suspects[:3]} == wrong
 
 
 def test_a_report_names_no_winner_among_other_images(run, shapes, tmp_path):
     other = cardfast.train(put(make_folder(tmp_path / "other", {"train": 9}), "test/bar/only.png"), "mlp", **QUICK)
     weak = cardfast.train(shapes, "mlp", lr=1e-9, zero_head=False, **QUICK)
-    headline = cardfast.report(other, run, weak).read_text().split('class="verdict"')[1].split("</div>")[0]
+    headline = cardfast.report(other, run, weak).read_text().split('class="panel"')[1].split("</div>")[0]
     assert "No winner" in headline and other.path.name not in headline
     assert f"{run.path.name} beats {weak.path.name} by more than noise" in headline
 

@@ -122,7 +122,7 @@ def serve_while(onnx_file, monkeypatch):
         def start(line):
             threading.Thread(target=use_then_interrupt, args=[int(re.search(r":(\d+)", line)[1])]).start()
 
-        monkeypatch.setattr(server, "note", start)
+        monkeypatch.setattr("cardfast.serving.listening.note", start)
         before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
             asyncio.run(cell())

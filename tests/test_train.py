@@ -238,7 +238,7 @@ def test_training_works_without_the_speed_tricks(shapes, monkeypatch):
     quick = cardfast.train(shapes, "mobilenetv3_small_050", **options)
     monkeypatch.setattr("cardfast.training.start.use_quick_layers", lambda _: None)
     monkeypatch.setattr("cardfast.training.start.prefers_channels_last", lambda *_: False)
-    monkeypatch.setattr("cardfast.workflows.fitting.reusing_memory", nullcontext)
+    monkeypatch.setattr("cardfast.training.process.reusing_memory", nullcontext)
     slow = cardfast.train(shapes, "mobilenetv3_small_050", **options)
     torch.testing.assert_close(*(cardfast.load_model(run).state_dict() for run in (quick, slow)), atol=1e-3, rtol=1e-2)
 

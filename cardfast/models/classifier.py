@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ["BATCH_NORMS", "Classifier"]
 
-# %% ../../nbs/models/classifier.ipynb #e0f339d7
+# %% ../../nbs/models/classifier.ipynb #75868bde
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
@@ -18,6 +18,7 @@ from .finder_training import WithAuxiliaryLoss, lesson
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _DECISIVENESS = 12  # how strongly the more confident of two views outweighs the other
+_HEAD_START = 0.45  # of the close-up, in confidence
 
 
 # %% ../../nbs/models/classifier.ipynb #75680cb7
@@ -28,7 +29,7 @@ def _turned(images: Tensor, quarters: int) -> Tensor:
     return images.flip(3).transpose(2, 3) if quarters % 2 else images
 
 
-# %% ../../nbs/models/classifier.ipynb #fbd2c8a6
+# %% ../../nbs/models/classifier.ipynb #2c827527
 class Classifier(nn.Module):
     """Takes images from 0 to 1, batch x channels x height x width, and gives a logit for each class."""
 
@@ -129,7 +130,9 @@ class Classifier(nn.Module):
         finding = self.finder(images)
         of_both = self._classify_with_features(torch.cat([finding.close_ups, finding.whole]))
         logits, features = (each.unflatten(0, (2, -1)) for each in of_both)
-        weights = (_DECISIVENESS * self.task.probabilities(logits).amax(2, keepdim=True)).softmax(0)
+        confidence = self.task.probabilities(logits).amax(2, keepdim=True)  # view x batch x 1
+        head_start = confidence.new_tensor([_HEAD_START, 0]).view(2, 1, 1)
+        weights = (_DECISIVENESS * (confidence + head_start)).softmax(0)
         return (weights * logits).sum(0), (weights * features).sum(0), finding
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
