@@ -30,7 +30,10 @@ for name, call in {{
     "eval": lambda: cardfast.evaluate("run"),
     "report": lambda: cardfast.report("run"),
     "export": lambda: cardfast.export("run", "model.onnx"),
+    "export --int8": lambda: cardfast.export("run", "int8.onnx", int8=True),
+    "export --format web": lambda: cardfast.export("run", "site", format="web"),
     "predict": lambda: cardfast.predict("model.onnx", data),
+    "predict --sort": lambda: cardfast.predict("model.onnx", data, sort="sorted"),
 }}.items():
     began = time.perf_counter()
     call()
@@ -49,10 +52,15 @@ with tempfile.TemporaryDirectory() as scratch:
         "eval": [run],
         "report": [run],
         "export": [run, "-o", model],
+        "export --int8": [run, "--int8"],
+        "export --format web": [run, "--format", "web"],
         "predict": [model, data],
+        "predict --sort": [model, data, "--sort", Path(scratch, "sorted")],
     }
     for name, seconds in calls.items():
-        whole = {"cli_seconds": cardfast(name, *commands[name], cache=scratch).seconds} if name in commands else {}
+        whole = {}
+        if name in commands:
+            whole["cli_seconds"] = cardfast(name.split()[0], *commands[name], cache=scratch).seconds
         show(name, python_seconds=seconds, **whole)
     servers = {"python": ["-c", SERVE, model], "cli": ["-m", "cardfast", "serve", model, "--port", 0]}
     show("serve", **{f"{way}_seconds": serving(uploads, *command)[1] for way, command in servers.items()})

@@ -20,6 +20,8 @@ from cardfast.data.deck import CLASSES as CARDS
 from cardfast.data.sources.label_lists import label_lists
 from cardfast.data.sources.scan import scan
 from cardfast.models.calibration import fit_thresholds
+from cardfast.recipe.choices import choose
+from cardfast.recipe.defaults import Statistics, resolve
 from cardfast.results.multi_label import MultiLabelEvaluation
 from cardfast.serving.server import application
 from cardfast.task import MultiLabelTask
@@ -232,3 +234,8 @@ def test_combinations_can_still_be_classes(folder, cli):
     assert cli("train", folder, "--label-file", table, "--loss", "cross_entropy").refused("--label-separator none")
     run = cardfast.train(folder, label_file=table, label_separator="none", epochs=1, report=False, **SMALL)
     assert len(run.classes) == 7 and cardfast.evaluate(run).total == run.counts["valid"]
+
+
+def test_a_pretrained_model_has_defaults_for_several_labels():
+    recipe = resolve(choose(), Statistics(5000, side=400, grey=False, multi_label=True))
+    assert (recipe.size, recipe.epochs, recipe.lr_mult, recipe.probe, recipe.first_scale) == (224, 2, 10, False, 1)

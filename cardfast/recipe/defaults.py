@@ -103,7 +103,7 @@ _LAST_BLOCKS = {
 }
 
 
-# %% ../../nbs/recipe/defaults.ipynb #c6232a2d
+# %% ../../nbs/recipe/defaults.ipynb #049e98d3
 def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
     settings = _BASE | {"size": BACKBONE_SIZE, "normalize": "model", "zero_head": True, "augment": "gentle", "lr": 2e-3}
     if not pretrained:
@@ -113,6 +113,9 @@ def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
     settings |= {"probe": True, "fixed_stride": 8, "epochs": _clamp(21_000 / data.count, 3, 5)}
     if model in _BACKBONES:  # they cost half of what most do, which buys more pixels and one more stage that learns
         settings |= {"size": 160, "fixed_stride": 4}
+    if data.multi_label:  # a label may be a small part of its picture, and rare ones are soon learned by heart
+        settings |= {"size": 224, "epochs": _clamp(9000 / data.count, 2, 5)}
+        return settings | {"augment": "slight", "probe": False, "keep_statistics": True, "lr_mult": 10.0}
     if data.count < FEW_IMAGES:
         return settings | {"keep_statistics": True, "lr_mult": 4.0, "bs": 16 if data.count < 2000 else 32}
     return settings | {"augment": "slight", "first_scale": 0.7 if model == DEFAULT_BACKBONE else 1.0}

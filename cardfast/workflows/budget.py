@@ -45,9 +45,10 @@ class _Method:
     sizes: list[int]  # that it may be tried at
 
 
-# %% ../../nbs/workflows/budget.ipynb #cfc55d74
+# %% ../../nbs/workflows/budget.ipynb #c41ea669
 def _method(found: ImageTable, choices: Choices, module: nn.Module | None) -> _Method:
     began = time.perf_counter()
+    choices = Choices({"first_scale": 1.0}) | choices  # the plan takes all later epochs to cost the same
     recipe, table = prepare(found, choices)
     check_training_settings(choices.deliberate, recipe)
     pace = measure_pace(recipe, table, module, decoding=time.perf_counter() - began)
