@@ -1333,6 +1333,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'cardfast/models/classifier.py'),
                                             'cardfast.models.classifier.Classifier.__init__': ( 'models/classifier.html#classifier.__init__',
                                                                                                 'cardfast/models/classifier.py'),
+                                            'cardfast.models.classifier.Classifier.__setstate__': ( 'models/classifier.html#classifier.__setstate__',
+                                                                                                    'cardfast/models/classifier.py'),
                                             'cardfast.models.classifier.Classifier._classify_with_features': ( 'models/classifier.html#classifier._classify_with_features',
                                                                                                                'cardfast/models/classifier.py'),
                                             'cardfast.models.classifier.Classifier._mean_over_views': ( 'models/classifier.html#classifier._mean_over_views',

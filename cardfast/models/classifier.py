@@ -29,7 +29,7 @@ def _turned(images: Tensor, quarters: int) -> Tensor:
     return images.flip(3).transpose(2, 3) if quarters % 2 else images
 
 
-# %% ../../nbs/models/classifier.ipynb #2c827527
+# %% ../../nbs/models/classifier.ipynb #884a5741
 class Classifier(nn.Module):
     """Takes images from 0 to 1, batch x channels x height x width, and gives a logit for each class."""
 
@@ -59,6 +59,12 @@ class Classifier(nn.Module):
         for name in fixed_stages:
             network.get_submodule(name).requires_grad_(False)
         self.fixed_parameters = {name for name, weight in self.named_parameters() if not weight.requires_grad}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A fastai export from before there were finders has none."""
+        super().__setstate__(state)
+        if not hasattr(self, "finder"):
+            self.finder = None
 
     def forward(self, images: Tensor) -> Tensor:
         if self.finder and self.training:
