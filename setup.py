@@ -7,7 +7,7 @@ from setuptools import setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
-EXTRAS = ("serve", "web", "litert", "cards", "dev")
+EXTRAS = ("serve", "web", "cards", "dev")
 
 setup(
     version=settings["version"],

@@ -6,12 +6,9 @@ __all__ = ["paused_gc", "import_heavy", "import_extra"]
 # %% ../nbs/imports.ipynb #3ecfd465
 import gc
 import importlib
-import sys
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import ModuleType
-from typing import cast
 
 from .errors import CardfastError
 
@@ -33,22 +30,21 @@ def paused_gc() -> Iterator[None]:
 @paused_gc()
 def import_heavy(module: str) -> ModuleType:
     """Import a module that may bring in torch, fastai or timm."""
-    if module in sys.modules:
-        return importlib.import_module(module)
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
-    added = warnings.filters[0]
-    try:
-        return importlib.import_module(module)
-    finally:  # `catch_warnings` would also undo the filters that the libraries add for themselves
-        with suppress(ValueError):
-            cast(list[object], warnings.filters).remove(added)
+    return importlib.import_module(module)
 
 
 # %% ../nbs/imports.ipynb #a80cc939
+_HOW_TO_GET = {
+    "serve": 'install cardfast with its extra, [serve]: pip install ".[serve]" in its clone',
+    "litert": "pip install ai-edge-litert",
+    "litert converter": "in a new environment, pip install --only-binary :all: litert-torch, and then install cardfast",
+}
+
+
+# %% ../nbs/imports.ipynb #951aabfc
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import a module that needs one of cardfast's extras."""
+    """Import a module that only the feature `extra` needs."""
     try:
         return import_heavy(module)
     except ModuleNotFoundError as error:
-        advice = f'install cardfast with its extra, [{extra}]: pip install ".[{extra}]" in its clone'
-        raise CardfastError(f"This needs {error.name}: {advice}.") from None
+        raise CardfastError(f"This needs {error.name}: {_HOW_TO_GET[extra]}.") from None

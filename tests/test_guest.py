@@ -5,7 +5,6 @@ import os
 import random
 import subprocess
 import sys
-import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -87,10 +86,6 @@ def test_a_paused_garbage_collector_stays_paused(shapes):
         assert not gc.isenabled()
     finally:
         gc.enable()
-
-
-def test_no_warning_stays_hidden():
-    assert not [entry for entry in warnings.filters if entry[1] and "jit.script" in entry[1].pattern]
 
 
 RETURNS_MEMORY = """

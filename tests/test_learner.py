@@ -4,7 +4,6 @@ import io
 
 import pytest
 import torch
-from fastai.callback.tensorboard import TensorBoardCallback
 from fastai.vision import all as fastai
 from matplotlib import pyplot
 from PIL import Image
@@ -41,7 +40,7 @@ def test_fine_tune_gives_the_weights_of_the_cli(shapes, run):
 def test_the_fastai_recipe_has_fastais_rates(shapes):
     class Rates(fastai.Callback):
         def after_step(self):
-            seen.append([value for hypers in self.opt.hypers for value in (hypers["lr"], hypers["mom"])])
+            seen.append([value for hypers in fastai.get_hypers(self.opt) for value in (hypers["lr"], hypers["mom"])])
 
     found = []
     for fine_tune in (fastai.Learner.fine_tune, lambda learn, epochs: learn.fine_tune(epochs)):
@@ -103,11 +102,10 @@ def test_export_and_load_learner_hold_no_data(learn, shapes):
     torch.testing.assert_close(fastai.load_learner("learner.pkl").predict(file)[2], learn.predict(file)[2])
 
 
-def test_tensorboard(learn, tmp_path):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    learn.fine_tune(1, cbs=TensorBoardCallback(tmp_path))
-    assert {"train_loss", "valid_loss", "accuracy"} <= set(EventAccumulator(str(tmp_path)).Reload().Tags()["scalars"])
+def test_a_logger_gets_every_figure(learn, tmp_path):
+    learn.fine_tune(1, cbs=fastai.CSVLogger(tmp_path / "history.csv"))
+    names, figures = (line.split(",") for line in (tmp_path / "history.csv").read_text().splitlines())
+    assert {"train_loss", "valid_loss", "accuracy"} <= set(names) and len(figures) == len(names)
 
 
 def test_only_training_is_shuffled_and_augmented(shapes):
@@ -177,9 +175,9 @@ def test_grey_data_stays_one_channel():
 
 def test_the_loop_is_fastais_own(learn):
     inherited = {name for name in vars(type(learn)) if hasattr(fastai.Learner, name) and not name.startswith("__")}
-    assert inherited == {"create_opt", "fine_tune", "lr_find", "tta"}
+    assert inherited == {"fine_tune", "lr_find", "tta"}
     learn.fit(1)
-    assert isinstance(learn.opt, fastai.OptimWrapper) and isinstance(learn.opt.opt, torch.optim.Optimizer)
+    assert isinstance(learn.opt, torch.optim.Optimizer)
 
 
 def test_the_callbacks_work_on_a_stock_learner(shapes):
@@ -199,11 +197,11 @@ def test_the_callbacks_work_on_a_stock_learner(shapes):
 
 def test_saving_and_loading_keeps_the_optimizer(learn, recwarn):
     learn.fit_one_cycle(1)
-    before = learn.opt.opt.state[learn.model.head.weight]["exp_avg_sq"].clone()
+    before = learn.opt.state[learn.model.head.weight]["exp_avg_sq"].clone()
     learn.save("half")
     learn.fit(1)
     learn.load("half")
-    assert torch.equal(learn.opt.opt.state[learn.model.head.weight]["exp_avg_sq"], before)
+    assert torch.equal(learn.opt.state[learn.model.head.weight]["exp_avg_sq"], before)
     assert not [
         warning for warning in recwarn if "optimizer" in str(warning.message) or "shadow" in str(warning.message)
     ]

@@ -7,7 +7,6 @@ import sys
 import time
 from pathlib import Path
 
-import fastai
 import pytest
 from fastai.learner import load_learner
 from PIL import Image
@@ -136,8 +135,6 @@ def test_each_stored_format_opens_whole(cli, version):
 @pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
 def test_each_stored_fastai_export_opens(version):
     expected = json.loads((STORED / str(version) / "expected_fastai.json").read_text())
-    if expected["fastai"] != fastai.__version__ or expected["python"] != list(sys.version_info[:2]):
-        pytest.skip("a pickle needs the fastai and the Python that wrote it")
     learn = load_learner(STORED / str(version) / "model.pkl")
     label, _, probabilities = learn.predict(STORED / "1/digit.png")
     assert label == "0" and probabilities.tolist() == pytest.approx(expected["probabilities"], abs=1e-4)

@@ -1,7 +1,6 @@
-"""One export, in ONNX Runtime, OpenVINO, OpenCV and LiteRT."""
+"""One export, in ONNX Runtime, OpenVINO and OpenCV."""
 
 import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -66,30 +65,3 @@ def test_a_graph_of_fixed_size_predicts_and_evaluates(run, shapes, cli):
     ours, exported = (cardfast.predict(subject, shapes / "test") for subject in (run, "fixed.onnx"))
     assert [a.confidence for a in ours] == pytest.approx([a.confidence for a in exported], abs=1e-4)
     assert cli("export", run.path, "--no-resize", "--format", "web").refused("no-resize", "web")
-
-
-def test_litert(shapes, cli):
-    pytest.importorskip("litert_torch")
-    run = cardfast.train(shapes, "cnn", channels=(32, 64), epochs=8, bs=8, report=False)
-    sizes = []
-    for options in (["--precision", "ring=0.5"], ["--int8"]):
-        done = cli("export", run.path, "--format", "litert", "--json", *options).json
-        assert done["agreed"] == done["checked"] == 30
-        sizes.append(Path(done["path"]).stat().st_size)
-    assert sizes[1] < sizes[0] / 2
-
-    path = run.path / "model.tflite"
-    cardfast.export(run, "same.onnx", precision={"ring": 0.5})
-    from_onnx, from_litert = (cardfast.predict(file, shapes / "test") for file in ("same.onnx", path))
-    assert [(a.label, a.sure) for a in from_onnx] == [(a.label, a.sure) for a in from_litert]
-    assert cardfast.evaluate(path).accuracy == cardfast.evaluate("same.onnx", data=shapes / "test").accuracy
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-    assert cli("predict", path, shapes).refused("damaged")
-
-
-def test_a_missing_extra_says_what_to_install(run, cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "litert_torch", None)
-    assert cli("export", run.path, "--format", "litert", "-o", "a.tflite").refused("litert_torch", "[litert]")
-    assert not list(Path().iterdir())

@@ -2,7 +2,6 @@
 
 import random
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -203,7 +202,7 @@ def test_the_cleaner_lists_files_that_the_course_can_move(photos, tmp_path, monk
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("opt_func", [None, fa.Adam, fa.ranger, partial(fa.OptimWrapper, opt=torch.optim.AdamW)])
+@pytest.mark.parametrize("opt_func", [None, fa.Adam, fa.ranger, torch.optim.AdamW])
 def test_half_precision_and_other_optimizers_learn(opt_func):
     learn = cardfast.learner(cardfast.dataloaders("digits"), "mlp", opt_func=opt_func).to_fp16()
     learn.fine_tune(3)

@@ -1,4 +1,4 @@
-"""Install a built wheel, and then this repository by its git URL, with the newest fastcore; each must train.
+"""Install a built wheel, and then this repository by its git URL; each must train.
 
 It builds a whole new environment, so it is run before a release and is not part of check.py.
 """

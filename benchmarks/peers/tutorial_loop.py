@@ -19,6 +19,7 @@ from torchvision.datasets import ImageFolder
 
 task, root, epochs = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 torch.manual_seed(0)
+torch.multiprocessing.set_start_method("fork")  # the quickest start for workers, and it needs no main guard
 if task == "cards":
     import timm
 

@@ -32,8 +32,8 @@ class _Named(nn.Module):
 
 # %% ../../nbs/exporting/litert_file.ipynb #1a8f3832
 def _with_8_bit_weights(content: bytes) -> bytes:
-    quantizer = import_extra("ai_edge_quantizer", "litert")
-    recipes = import_extra("ai_edge_quantizer.recipe", "litert")
+    quantizer = import_extra("ai_edge_quantizer", "litert converter")
+    recipes = import_extra("ai_edge_quantizer.recipe", "litert converter")
     return bytes(quantizer.Quantizer(bytearray(content), recipes.weight_only_wi8_afp32()).quantize().quantized_model)
 
 
@@ -42,7 +42,7 @@ def write(request: Request, path: Path) -> None:
     """Write the model, with its metadata in a zip at its end."""
     module = Exportable(request.trained)
     with quietly():
-        converter = import_extra("litert_torch", "litert")
+        converter = import_extra("litert_torch", "litert converter")
         try:
             converted = converter.convert(_Named(module).eval(), sample_kwargs={"pixels": module.example(batch=1)})
         except Exception as error:  # the converter's stages share no type of error

@@ -15,7 +15,7 @@ from .callbacks import QuickCallback
 
 # fastai's callbacks that cannot change the weights, or that the recipe itself asks for.
 _HARMLESS = {"TrainEvalCallback", "CastToTensor", "ProgressCallback", "ShowGraphCallback", "CSVLogger"}
-_HARMLESS |= {"TensorBoardCallback", "WandbCallback", "ParamScheduler"}
+_HARMLESS |= {"WandbCallback", "ParamScheduler"}
 
 
 # %% ../../nbs/fastai_loop/departures.ipynb #2ba790e2

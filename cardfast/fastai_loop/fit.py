@@ -12,7 +12,8 @@ import numpy as np
 from fastai.callback.core import Callback, TrainEvalCallback
 from fastai.callback.schedule import SchedLin, combine_scheds, combined_cos
 from fastai.data.core import DataLoaders
-from fastai.optimizer import OptimWrapper
+from fastai.optimizer import clear_opt, freeze_groups
+from fastai.torch_core import norm_bias_params
 
 from cardfast.fastai_loop.callbacks import (
     AccumulateBatches,
@@ -104,15 +105,17 @@ def fit_phases(
     """Carry a state from where it stands to the end of its recipe, which began at `first_epoch`."""
     recipe = state.recipe
     learn.create_opt()
+    in_norm_layers = set(norm_bias_params(learn.model, with_bias=False)) if learn.train_bn else set()
     for frozen in (True, False):
         phase = FollowRecipe(state, frozen, first_epoch, div_final, moms)
         epochs = phase.scheduled_epochs
         if frozen and state.epoch >= epochs.stop:
             continue
-        learn.opt.freeze_to(-1 if frozen else 0)
+        # `learn.freeze_to` would also clear the optimizer of a resumed run.
+        learn.frozen_idx = freeze_groups(learn.opt, -1 if frozen else 0, force_train=in_norm_layers)
         learn.opt.zero_grad()
         if state.epoch == epochs.start and state.step == 0:
-            learn.opt.clear_state()
+            clear_opt(learn.opt)
         callbacks = [phase, *cbs]
         if recipe.patience and not frozen:
             callbacks.append(StopEarly(state, recipe.patience, epochs.start))
@@ -131,7 +134,7 @@ def stock_learner(state: TrainState, table: ImageTable) -> fastai.learner.Learne
         dls,
         state.model,
         loss_func=Loss(recipe, train.class_counts()),
-        opt_func=lambda _, lr: OptimWrapper(opt=state.optimizer),
+        opt_func=lambda _, lr: state.optimizer,
         cbs=recipe_callbacks(state, resume=True),
         default_cbs=False,
     )

@@ -42,7 +42,7 @@ class Recorder(QuickCallback, fastai.learner.Recorder):
         smooth.val = np.float64(smooth.beta * float(smooth.val) + (1 - smooth.beta) * self.state.last_loss)
         learn.smooth_loss = smooth.value
         self.losses.append(smooth.value)
-        self.lrs.append(learn.opt.hypers[-1]["lr"])
+        self.lrs.append(learn.opt.param_groups[-1]["lr"])
 
     @property
     def _valid_mets(self) -> Any:
@@ -98,5 +98,6 @@ class SlowerBody(QuickCallback):
         self.lr_mult = lr_mult
 
     def before_batch(self) -> None:
-        *body, head = self.learn.opt.hypers
-        self.learn.opt.set_hyper("lr", [head["lr"] / self.lr_mult] * len(body) + [head["lr"]])
+        *body, head = self.learn.opt.param_groups
+        for group in body:
+            group["lr"] = head["lr"] / self.lr_mult

@@ -13,7 +13,7 @@ import fastai.learner
 from fastai.callback.progress import ProgressCallback
 from fastai.data.core import DataLoaders
 from fastai.learner import CastToTensor
-from fastai.optimizer import OptimWrapper
+from fastai.optimizer import set_hyper
 from fastcore.basics import listify
 from torch import Tensor, nn
 
@@ -50,8 +50,11 @@ def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 # %% ../../nbs/fastai_loop/learner.ipynb #74723dde
-def _wrapped_optimizer(groups: list[list[nn.Parameter]], lr: Any, recipe: Recipe) -> OptimWrapper:
-    return OptimWrapper(opt=RecipeOptimizer(groups, recipe))
+def _recipe_optimizer(groups: list[list[nn.Parameter]], lr: Any, recipe: Recipe) -> RecipeOptimizer:
+    """An `opt_func`. Exported Learners hold its name."""
+    optimizer = RecipeOptimizer(groups, recipe)
+    set_hyper(optimizer, "lr", lr)
+    return optimizer
 
 
 # %% ../../nbs/fastai_loop/learner.ipynb #32ec317f
@@ -63,7 +66,7 @@ class Learner(fastai.learner.Learner):
     def __init__(self, dls: DataLoaders, state: TrainState, provenance: Provenance, loss: Loss, **options: Any) -> None:
         self.job = state
         self.recipe = recipe = state.recipe
-        opt_func = partial(_wrapped_optimizer, recipe=recipe)
+        opt_func = partial(_recipe_optimizer, recipe=recipe)
         callbacks = [*recipe_callbacks(state), CastToTensor(), Recorder(state), ProgressCallback()]
         callbacks.append(PlainValidation(Preprocessing.of(recipe)))
         callbacks.append(NoteDepartures(state, provenance, expected=[loss, opt_func, *callbacks]))
@@ -78,16 +81,6 @@ class Learner(fastai.learner.Learner):
             default_cbs=False,
             **defaults | {name: value for name, value in options.items() if value is not None},
         )
-
-    def create_opt(self) -> None:
-        """fastai's own, but a `torch.optim` optimizer can be made with only one rate, and gets the others after."""
-        rates = getattr(self.opt_func, "keywords", {}).get("lr", self.lr)
-        self.lr = rates.stop if isinstance(rates, slice) else rates
-        try:
-            super().create_opt()
-        finally:
-            self.lr = rates
-        self.opt.set_hyper("lr", rates)
 
     def fine_tune(
         self,

@@ -12,6 +12,7 @@ from typing import Any, cast
 from fastai.callback.core import TrainEvalCallback
 from fastai.callback.progress import ProgressCallback
 from fastai.learner import CastToTensor
+from plum._resolver import Resolver
 
 from ..accelerate.layers import DepthwiseConv2d, SqueezeExcite
 from ..data.decoding.pixels import Preprocessing
@@ -49,6 +50,7 @@ class _Classifier:
         old["fixed_stages"] = old.pop("fixed")
         old["fixed_parameters"] = old.pop("constant")
         old["uses_bfloat16"] = old.pop("autocasts")
+        old["finder"] = None
         _become(self, Classifier, old)
 
 
@@ -71,6 +73,16 @@ class _ReadImage:
 def _become(old: object, kind: type, attributes: dict[str, Any]) -> None:
     vars(old).update(attributes)
     old.__class__ = kind
+
+
+# %% ../../nbs/learning/learner.ipynb #4c67b422
+def _fill_slots(resolver: Resolver, state: dict[str, Any] | tuple[None, dict[str, Any]]) -> None:
+    slots = state if isinstance(state, dict) else state[1]
+    for name, value in slots.items():
+        setattr(resolver, name, value)
+
+
+Resolver.__setstate__ = _fill_slots  # type: ignore[attr-defined]
 
 
 # %% ../../nbs/learning/learner.ipynb #3aab3842

@@ -60,12 +60,6 @@ class Classifier(nn.Module):
             network.get_submodule(name).requires_grad_(False)
         self.fixed_parameters = {name for name, weight in self.named_parameters() if not weight.requires_grad}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A fastai export from before there were finders has none."""
-        super().__setstate__(state)
-        if not hasattr(self, "finder"):
-            self.finder = None
-
     def forward(self, images: Tensor) -> Tensor:
         if self.finder and self.training:
             close_ups, finders_loss = lesson(self.finder, images, self._precision())

@@ -181,7 +181,8 @@ def decode(table: ImageTable, preprocessing: Preprocessing) -> ImageTable:
         skipped = table.skipped + [Skipped(table.path[row], reason) for row, reason in unreadable.items()]
         table = replace(table[np.delete(np.arange(len(table)), list(unreadable))], skipped=skipped)
     is_present = table.class_counts() > 0
-    labels, _ = table.task.renumbered(table.label, np.where(is_present, is_present.cumsum() - 1, -1), is_present.sum())
+    new_numbers = np.where(is_present, is_present.cumsum() - 1, -1)
+    labels, _ = table.task.renumbered(table.label, new_numbers, int(is_present.sum()))
     return replace(
         table,
         classes=list(compress(table.classes, is_present)),
