@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import cardfast
 
@@ -241,10 +241,22 @@ def _check_early(args: Namespace) -> None:
     _check_outputs(args)
 
 
+# %% ../nbs/cli.ipynb #c7a3f67b
+def _silence(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+# %% ../nbs/cli.ipynb #bee848c0
+def _end_quickly() -> None:
+    gc.freeze()
+    sys.stderr.flush()
+    _silence(sys.stderr)
+
+
 # %% ../nbs/cli.ipynb #354b867f
 def _take_over_process() -> None:
     warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")  # cardfast has its own limit
-    atexit.register(gc.freeze)  # or the process spends a second taking its libraries apart
+    atexit.register(_end_quickly)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
@@ -277,7 +289,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
+        _silence(results)
     except OSError as error:
         print(printable(f"cardfast: {error}"), file=sys.stderr)
         return 2

@@ -6,6 +6,7 @@ __all__ = [
     "CheckFailed",
     "Diverged",
     "printable",
+    "launched_processes",
     "is_main_process",
     "note",
     "first_few",
@@ -59,9 +60,14 @@ def printable(text: str) -> str:
 
 
 # %% ../nbs/errors.ipynb #3eb5ec85
+def launched_processes() -> int:
+    """How many processes torchrun started, or else one."""
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
 def is_main_process() -> bool:
     """Whether this process is alone, or the first of those that torchrun started."""
-    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+    return os.environ.get("RANK", "0") == "0" or launched_processes() == 1
 
 
 # %% ../nbs/errors.ipynb #ee30f7cf

@@ -107,3 +107,9 @@ print(libc.mallinfo2().mapped - before >= 2**28)
 def test_the_allocator_still_maps_large_blocks(shapes):
     done = subprocess.run([sys.executable, "-c", RETURNS_MEMORY, shapes], capture_output=True, text=True)
     assert done.stdout.strip() == "True", done.stderr
+
+
+def test_the_command_ends_with_nothing_from_its_libraries(shapes):
+    options = ["--model", "test_resnet", "--no-pretrained", "--size", "32", "--epochs", "1", "--no-report"]
+    done = subprocess.run([sys.executable, "-m", "cardfast", "train", shapes, *options], capture_output=True, text=True)
+    assert done.returncode == 0 and "Epoch 1/1" in done.stderr and "leaked" not in done.stderr

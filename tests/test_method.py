@@ -1,5 +1,6 @@
 """The default's choice of method, a transformer's last blocks, a limit on size, and a limit on time."""
 
+import math
 import time
 from pathlib import Path
 
@@ -105,6 +106,13 @@ def test_fixed_blocks_are_computed_once(shapes, images_computed):
         cardfast.train(shapes, LARGE_BACKBONE, epochs=epochs, size=42, seed=epochs, report=False)
         counts.append(sum(images_computed))
     assert counts[0] == counts[1]
+
+
+def test_the_run_computes_no_image_that_the_choice_has_seen(shapes, images_computed, monkeypatch):
+    monkeypatch.setattr(method, "separation", lambda *_: 0.9)
+    run = cardfast.train(shapes, epochs=1, seed=5, report=False)
+    in_whole_groups = sum(math.ceil(count / 8) * 8 for count in run.counts.values())
+    assert sum(count for count in images_computed if count == 8) == in_whole_groups
 
 
 def test_remembering_changes_no_bit_even_across_a_resume(shapes, monkeypatch):

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from torch import nn
 
 import cardfast
 from cardfast import CardfastError, Recipe
+from cardfast.accelerate.batch_norm import BatchNormAct2d
 from cardfast.accelerate.layers import DepthwiseConv2d, use_quick_layers
 from cardfast.augment.transforms import augment
 from cardfast.models.backbones import backbone
@@ -168,6 +170,25 @@ def test_fast_depthwise_gradients_equal_pytorchs():
             found.append(torch.autograd.grad(layer(inputs).float().square().sum(), [inputs, *layer.parameters()]))
         use_quick_layers(layer)
     assert type(layer) is DepthwiseConv2d and all((a - b).norm() < 0.02 * a.norm() for a, b in zip(*found))
+
+
+@pytest.mark.parametrize("learns_statistics", [True, False])
+@pytest.mark.parametrize("batch", [4, 3])
+def test_quick_float32_layers_learn_as_timms_own(learns_statistics, batch):
+    torch.manual_seed(0)
+    blocks = timm.create_model("mobilenetv3_large_100").blocks[2].to(memory_format=torch.channels_last)
+    images = (torch.randn(batch, 24, 14, 10) + 1).contiguous(memory_format=torch.channels_last).requires_grad_()
+    for name, buffer in blocks.named_buffers():
+        buffer.add_(torch.rand_like(buffer) if "running" in name else 0)
+    for layer in blocks.modules():
+        layer.training = learns_statistics or not isinstance(layer, nn.BatchNorm2d)
+    quick, direction, found = copy.deepcopy(blocks), torch.randn(batch, 40, 7, 5), []
+    use_quick_layers(quick)
+    for network in (blocks, quick):
+        gradients = torch.autograd.grad(network(images), [images, *network.parameters()], direction)
+        found.append([*gradients, *network.buffers()])
+    assert {BatchNormAct2d, DepthwiseConv2d} <= set(map(type, quick.modules()))
+    torch.testing.assert_close(*found, atol=2e-3, rtol=1e-3)
 
 
 def test_a_tuned_backbone_trains_as_timms_own():

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .batch_norm import BatchNormAct2d, gains_as_batch_norm
 from .cuda_graphs import is_hooked
 
 
@@ -27,12 +28,14 @@ class _Convolve(torch.autograd.Function):
         gradient, width = gradients[0].contiguous(memory_format=torch.channels_last), weight.shape[-1]
         pad = width // 2
 
-        def of_strip(window: Tensor, strip: Tensor) -> Tensor:
-            geometry, only_the_weight = ([stride] * 2, [0, 0], [1, 1], False, [0, 0], len(strip)), [False, True, False]
-            return torch.ops.aten.convolution_backward(gradient, window, strip, None, *geometry, only_the_weight)[1]
+        def stock_backward(images: Tensor, kernel: Tensor, padding: int, wanted: list[bool]) -> list[Tensor]:
+            geometry = [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], len(kernel)
+            return torch.ops.aten.convolution_backward(gradient, images, kernel, None, *geometry, wanted)
 
         of_inputs = of_weight = None
-        if context.needs_input_grad[0]:
+        if context.needs_input_grad[0] and inputs.dtype == torch.float32:
+            of_inputs = stock_backward(inputs, weight, pad, wanted=[True, False, False])[0]
+        elif context.needs_input_grad[0]:
             spaced = gradient
             if stride > 1:
                 spaced = torch.zeros_like(inputs)
@@ -43,7 +46,8 @@ class _Convolve(torch.autograd.Function):
             while done < width:
                 first = min(done, width - 3)  # the last strip may overlap the one before
                 window = F.pad(inputs, (pad - first, first + 2 - pad, pad, pad))
-                strips.append(of_strip(window, narrow)[..., done - first :])
+                of_strip = stock_backward(window, narrow, 0, wanted=[False, True, False])[1]
+                strips.append(of_strip[..., done - first :])
                 done = first + 3
             of_weight = torch.cat(strips, -1)
         return of_inputs, of_weight, None
@@ -51,13 +55,16 @@ class _Convolve(torch.autograd.Function):
 
 # %% ../../nbs/accelerate/layers.ipynb #8fe250c9
 class DepthwiseConv2d(nn.Conv2d):
-    """A depthwise `Conv2d` with a quick bfloat16 backward pass on a CPU."""
+    """A depthwise `Conv2d` with a quick backward pass on a CPU."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (input.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled()):
+        is_rough = torch.is_autocast_enabled("cpu")
+        is_wide = self.kernel_size[0] > 3 and input.is_contiguous(memory_format=torch.channels_last)
+        if not (input.is_cpu and self.training and torch.is_grad_enabled() and (is_rough or is_wide)):
             return super().forward(input)
-        outputs = _Convolve.apply(input.bfloat16(), self.weight.bfloat16(), self.stride[0])
-        return outputs if self.bias is None else outputs + self.bias.bfloat16()[:, None, None]
+        dtype = torch.bfloat16 if is_rough else input.dtype
+        outputs = _Convolve.apply(input.to(dtype), self.weight.to(dtype), self.stride[0])
+        return outputs if self.bias is None else outputs + self.bias.to(dtype)[:, None, None]
 
 
 # %% ../../nbs/accelerate/layers.ipynb #0e211b23
@@ -98,5 +105,7 @@ def use_quick_layers(network: nn.Module) -> None:
         parts = [name for name, _ in layer.named_children()]
         if type(layer).__name__ == "SqueezeExcite" and parts == ["conv_reduce", "act1", "conv_expand", "gate"]:
             layer.__class__ = SqueezeExcite
+        elif gains_as_batch_norm(layer):
+            layer.__class__ = BatchNormAct2d
         elif _gains_as_depthwise(layer):
             layer.__class__ = DepthwiseConv2d

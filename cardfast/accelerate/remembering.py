@@ -28,6 +28,7 @@ class _Outputs(dict[tuple[int, bool], Tensor]):
 
 # %% ../../nbs/accelerate/remembering.ipynb #66c9de97
 _BY_WEIGHTS: WeakValueDictionary[tuple[int, ...], _Outputs] = WeakValueDictionary()
+_HANDED_ON: list[_Outputs] = []  # keeps them alive between one model's end and the next one's first batch
 
 
 # %% ../../nbs/accelerate/remembering.ipynb #ce5f9eb2
@@ -47,6 +48,11 @@ class Remembered:
         if versions != self.versions:
             checksums = tuple(zlib.crc32(weight.numpy(force=True).ravel("K").data) for weight in weights)
             self.versions, self.outputs = versions, _BY_WEIGHTS.setdefault(checksums, _Outputs())
+            _HANDED_ON.clear()
+
+    def hand_on(self) -> None:
+        """Keep the outputs for a model that is yet to be built."""
+        _HANDED_ON[:] = [self.outputs]
 
     def __call__(self, function: Callable[[Tensor], Tensor], weights: list[Tensor], images: Tensor) -> Tensor:
         if not images.is_cpu or images.requires_grad or any(weight.requires_grad for weight in weights):

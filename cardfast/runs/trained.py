@@ -17,7 +17,7 @@ from ..data.decoding.pixels import Preprocessing
 from ..data.families import find_families
 from ..data.leaks import Exposure, find_exposure
 from ..data.table import ImageTable
-from ..errors import CardfastError, note
+from ..errors import note
 from ..models.calibration import ENOUGH_IMAGES, Calibration, calibrate, with_prototypes
 from ..models.classifier import Classifier
 from ..recipe.settings import PHOTO_SCALE, Recipe
@@ -31,7 +31,7 @@ from ..training.state import TrainState
 from .manifest import Provenance, Run
 from .out_of_fold import OutOfFold
 from .recorded import check_portable, recorded_images, tables_shown
-from .weights import is_finite, read_classifier
+from .weights import check_weights, read_classifier
 
 _PROTOTYPE_IMAGES = 500
 
@@ -55,8 +55,7 @@ class TrainedModel:
     @classmethod
     def from_state(cls, state: TrainState, table: ImageTable, provenance: Provenance) -> Self:
         """A model that has just been trained on `table`."""
-        if not is_finite(state.model):
-            raise CardfastError("The model's weights are not all numbers. Train again with a lower learning rate.")
+        check_weights(state.model)
         return cls(cast(Classifier, state.model), state.recipe, state.history, provenance, table)
 
     @classmethod

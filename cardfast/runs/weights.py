@@ -5,6 +5,7 @@ __all__ = [
     "as_safetensors",
     "checksum",
     "is_finite",
+    "check_weights",
     "set_weights",
     "inherit_weights",
     "with_module",
@@ -54,6 +55,13 @@ def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
 def is_finite(model: nn.Module) -> bool:
     """Whether every weight and buffer is a number."""
     return all(bool(tensor.sum().isfinite()) for tensor in model.state_dict().values())
+
+
+# %% ../../nbs/runs/weights.ipynb #f033b6f0
+def check_weights(model: nn.Module) -> None:
+    """Refuse a model whose training has blown up."""
+    if not is_finite(model):
+        raise CardfastError("The model's weights are not all numbers. Train again with a lower learning rate.")
 
 
 # %% ../../nbs/runs/weights.ipynb #91c53e61

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from ..errors import CardfastError
+from ..errors import CardfastError, launched_processes
 from ..recipe.settings import Recipe
 
 
@@ -31,7 +31,7 @@ def rank() -> int:
 # %% ../../nbs/training/distributed.ipynb #fce26152
 def join(recipe: Recipe) -> Recipe:
     """Meet the other processes, if `torchrun` started any, and agree on a kind of device. Each takes its own GPU."""
-    expected = int(os.environ.get("WORLD_SIZE", 1))
+    expected = launched_processes()
     if expected == 1:
         return recipe
     if recipe.loop == "plain" or recipe.bs < 2 * expected:

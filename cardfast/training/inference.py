@@ -4,6 +4,7 @@
 __all__ = ["logits_and_features"]
 
 # %% ../../nbs/training/inference.ipynb #b950c02f
+import math
 from contextlib import nullcontext
 
 import torch
@@ -30,7 +31,8 @@ def logits_and_features(model: Classifier, table: ImageTable, roughly: bool = Fa
     if model.finder and not roughly:
         table = at_size(table, PHOTO_SCALE * model.finder.size)
     pixels_an_image = model.views * table.preprocessing.area
-    batch_size = max(1, min(256, 2**18 // pixels_an_image))  # so that activations stay near the processor's cache
+    near_the_cache = max(1, min(256, 2**18 // pixels_an_image))  # images whose activations stay near the processor
+    batch_size = 2 ** int(math.log2(near_the_cache))  # which fills the groups that remembered layers take
     done = 0
     precision = torch.autocast(model.device.type, torch.bfloat16) if roughly and model.uses_bfloat16 else nullcontext()
     with RandomState(), precision:

@@ -5,6 +5,7 @@ __all__ = ["Fit", "pick_method"]
 
 # %% ../../nbs/training/method.ipynb #b9f2b0ad
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from ..data.decoding.pixels import Preprocessing
 from ..data.reading import sample_statistics
 from ..data.table import ImageTable
 from ..errors import CardfastError
+from ..models.last_blocks import LastBlocks
 from ..recipe.choices import Choices, choose
 from ..recipe.defaults import DEFAULT_BACKBONE, LARGE_BACKBONE, resolve
 from ..recipe.settings import Recipe
@@ -35,7 +37,10 @@ Fit = Callable[[TrainState, ImageTable], None]
 def _separation(recipe: Recipe, sample: ImageTable) -> float:
     model = new_classifier(with_device(recipe), sample)
     _, features = logits_and_features(model, sample, roughly=True)
-    return separation(features, torch.from_numpy(sample.label))
+    score = separation(features, torch.from_numpy(sample.label))
+    if score >= _FOREIGN and (remembered := cast(LastBlocks, model.network).remembered):
+        remembered.hand_on()  # the run will most likely need the same tokens
+    return score
 
 
 # %% ../../nbs/training/method.ipynb #603f3f50

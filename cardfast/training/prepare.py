@@ -33,7 +33,7 @@ from ..data.sources.in_memory import is_listing, scan_listing
 from ..data.sources.scan import scan
 from ..data.split import check_split_settings, split_for_training
 from ..data.table import ImageTable
-from ..errors import CardfastError
+from ..errors import CardfastError, launched_processes
 from ..files import PathLike
 from ..imports import import_heavy
 from ..recipe.choices import Choices, RecipeLike, choose
@@ -101,7 +101,7 @@ def within_limits(choices: Choices, found: ImageTable) -> Choices:
 # %% ../../nbs/training/prepare.ipynb #47637c53
 def has_choice_of_method(found: ImageTable, choices: Choices) -> bool:
     """Whether the default has to look at the images with a model."""
-    is_alone = os.environ.get("WORLD_SIZE", "1") == "1"  # several processes might choose differently
+    is_alone = launched_processes() == 1  # several processes might choose differently
     has_few = found.tree is not None and 0 < found.counts.get("train", 0) < FEW_IMAGES
     return is_alone and has_few and "model" not in choices.settings and may_be_large(choices, sample_statistics(found))
 

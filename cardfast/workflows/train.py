@@ -5,7 +5,6 @@ __all__ = ["LOOP_MODULES", "loop_of", "going_on_from", "prepare_to_train", "trai
 
 # %% ../../nbs/workflows/train.ipynb #460302b4
 import math
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -27,7 +26,7 @@ from cardfast.training.prepare import (
 from ..data.decoding.pixels import Preprocessing
 from ..data.reading import describe
 from ..data.table import ImageTable
-from ..errors import CardfastError, explaining_memory, is_main_process, note
+from ..errors import CardfastError, explaining_memory, is_main_process, launched_processes, note
 from ..files import PathLike
 from ..imports import import_heavy
 from ..recipe.choices import Choices, Model, RecipeLike
@@ -107,7 +106,7 @@ def _check_time(seconds: float, choices: Choices, start: object) -> None:
     several = {
         name: choices.settings.get(name) for name in ("folds", "refit", "patience", "overfit", "validate_on_test")
     }
-    several |= {"from": start, "torchrun": os.environ.get("WORLD_SIZE", "1") != "1"}
+    several |= {"from": start, "torchrun": launched_processes() > 1}
     if unfit := [name for name, value in several.items() if value]:
         raise CardfastError(f"--time cannot be combined with {unfit[0]}. Give the recipe that it stores to such a run.")
 

@@ -27,7 +27,7 @@ from ...recipe.settings import CUSTOM, FROM_FASTAI, Recipe
 from ...results.history import Epoch
 from ...runs.manifest import Provenance
 from ...runs.trained import TrainedModel
-from ...runs.weights import is_finite, set_weights
+from ...runs.weights import check_weights, set_weights
 from ...training.device import torch_settings
 from ...training.inference import logits_and_features
 from ...training.loader import input_shape
@@ -115,8 +115,7 @@ def trained_from_stock(learn: fastai.learner.Learner) -> TrainedModel:
         data = users_data(dls)
         table, validation = data.table[data.table.split != "test"], validation_of(dls, data.recipe)
         paths = [data_of(dls).table.path[item.row] for item in dls.valid.items]
-    if not is_finite(learn.model):
-        raise CardfastError("The model's weights are not all numbers. Train again with a lower learning rate.")
+    check_weights(learn.model)
     history = history_of(learn)
     loss = "multi_label" if table.label.ndim == 2 else "cross_entropy"
     recipe = Recipe(**validation.settings, model=CUSTOM, loss=loss, bs=dls.train.bs, epochs=len(history) or 1)
