@@ -48,7 +48,7 @@ ANSWERS = OutputKind("a table of answers", (".csv", ".txt"), rb"\A\xef\xbb\xbfpa
 ONNX = OutputKind("an ONNX export", (".onnx",), rb"cardfast_format")
 LITERT = OutputKind("a LiteRT export", (".tflite",), rb"cardfast_format")
 WEB_PAGE = OutputKind("a page", (".html",), rb'<meta name="generator" content="cardfast">')
-LABELS = OutputKind("a table of reviewed labels", (".csv",), rb"\A(\xef\xbb\xbf)?path,label,split,group,labelled_by,")
+LABELS = OutputKind("a table of reviewed labels", (".csv",), rb"(?i)\A(?=[^\r\n]*labelled_by)[^\r\n]*was_by")
 PICKLE = OutputKind("a fastai export", (".pkl",), rb"cardfast\.(learning|fastai_loop)\.learner")
 
 

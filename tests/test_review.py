@@ -17,6 +17,7 @@ from browsers import MARKUP, PHONE, chromium_page, fits, listening, unnamed_cont
 from cardfast.data.sources.scan import scan
 from cardfast.labelling.choices import LabelTable
 from cardfast.labelling.guessing import Guesser, joined
+from cardfast.outputs import LABELS, checked_output
 from cardfast.workflows.review import reviewing
 from pictures import CLASSES, make_folder, picture
 
@@ -272,3 +273,26 @@ def test_sorting_from_python_stays_out_of_the_data(run, shapes):
     )
     with pytest.raises(cardfast.CardfastError, match="never writes"):
         cardfast.predict(run, "one.png", sort=shapes / "train")
+
+
+@pytest.mark.parametrize("separator", [";", "\t", ", "])
+def test_a_table_that_a_spreadsheet_saved_is_read(separator):
+    rows = [
+        ["Path", "split", "Label", "group", "Labelled_By", "step", "was", "was_by", ""],
+        ["a.png", "valid", "dog ", "", "Person", "1.0", "cat", "data", ""],
+        ["  "],
+    ]
+    path = Path("labels.csv")
+    path.write_text("\r\n".join(map(separator.join, rows)))
+    table = LabelTable(checked_output(path, LABELS, []))
+    assert table.entries == {"a.png": ("a.png", "dog", "valid", "", "person", "1", "cat", "data")}
+    table.undo()
+    assert LabelTable(path).entries["a.png"].label == "cat"
+
+
+def test_notes_in_the_table_are_refused_and_kept():
+    text = "path,label,split,group,labelled_by,step,was,was_by\na.png,cat,train,,data,,,,looks odd\n"
+    Path("labels.csv").write_text(text)
+    with pytest.raises(cardfast.CardfastError, match="no other columns"):
+        LabelTable(Path("labels.csv"))
+    assert Path("labels.csv").read_text() == text

@@ -6,6 +6,7 @@ __all__ = ["MOST_BYTES", "Remembered"]
 # %% ../../nbs/accelerate/remembering.ipynb #95d91078
 import zlib
 from collections.abc import Callable
+from itertools import batched
 from typing import cast
 from weakref import WeakValueDictionary
 
@@ -13,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ..data.names import hash64
-from ..data.parallel import chunks
 
 MOST_BYTES = 2**31  # past which further outputs are computed each time
 _AT_ONCE = 8
@@ -61,8 +61,8 @@ class Remembered:
         is_rough = torch.is_autocast_enabled("cpu")
         keys = [(hash64(image.numpy().tobytes()), is_rough) for image in images.as_subclass(Tensor)]
         found = [self.outputs.get(key) for key in keys]
-        for places in chunks([place for place, output in enumerate(found) if output is None], _AT_ONCE):
-            group = images.as_subclass(Tensor)[(places * _AT_ONCE)[:_AT_ONCE]]
+        for places in batched([place for place, output in enumerate(found) if output is None], _AT_ONCE):
+            group = images.as_subclass(Tensor)[list(places * _AT_ONCE)[:_AT_ONCE]]
             for place, output in zip(places, function(group)):
                 found[place] = output
                 if self.outputs.bytes < MOST_BYTES:

@@ -7,8 +7,9 @@ __all__ = ["TOLERANCE", "INT8_AGREEMENT", "MOST_FILES", "CheckFiles", "Export", 
 import io
 import math
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 from ..data.deck import CLASSES, draw_card
 from ..data.decoding.cache import at_size
 from ..data.decoding.pixels import to_pixels
-from ..data.parallel import chunks, ordered_map
+from ..data.parallel import ordered_map
 from ..data.table import ImageTable
 from ..errors import CardfastError, note
 from ..results.decisions import Decision
@@ -68,8 +69,8 @@ class CheckFiles:
     def as_trained(self) -> Iterator[np.ndarray]:
         """Batches of the pixels that training saw."""
         if self.table is not None:
-            return (self.table.pixels(np.array(rows)) for rows in chunks(range(len(self.table)), 16))
-        return (np.stack([to_pixels(file, self.preprocessing) for file in files]) for files in chunks(self, 16))
+            return (self.table.pixels(np.array(rows)) for rows in batched(range(len(self.table)), 16))
+        return (np.stack([to_pixels(file, self.preprocessing) for file in files]) for files in batched(self, 16))
 
 
 # %% ../../nbs/exporting/check.ipynb #9282d8ef
@@ -141,10 +142,10 @@ def check_predictor(
     """How an export compares with the trained model, and whether that is within the tolerances."""
     reference = TorchPredictor(trained)
 
-    def from_files(contents: list[bytes]) -> Outputs:
+    def from_files(contents: Sequence[bytes]) -> Outputs:
         return predictor.run(np.stack([to_pixels(content, predictor.preprocessing) for content in contents]))
 
-    found = _joined(ordered_map(from_files, chunks(files, 3)))
+    found = _joined(ordered_map(from_files, batched(files, 3)))
     expected = _joined(map(reference.run, files.as_trained()))
     if trained.own_logits and files.table is not None:
         expected["probabilities"] = trained.calibration.probabilities(trained.own_logits(files.table)).numpy()

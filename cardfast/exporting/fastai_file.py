@@ -5,12 +5,12 @@ __all__ = ["write", "check"]
 
 # %% ../../nbs/exporting/fastai_file.ipynb #bb7fd347
 import warnings
+from itertools import batched
 from pathlib import Path
 
 import fastai.learner
 import torch
 
-from ..data.parallel import chunks
 from ..errors import CardfastError
 from ..runs.recorded import DataGone
 from ..training.device import torch_settings
@@ -44,7 +44,7 @@ def check(request: Request, path: Path) -> tuple[Export, bool]:
         with warnings.catch_warnings(action="ignore"):  # that pickles are unsafe; this one was just written
             loaded = fastai.learner.load_learner(path)
         with loaded.no_bar():
-            found = torch.cat([loaded.get_preds(dl=loaded.dls.test_dl(part))[0] for part in chunks(files, 64)])
+            found = torch.cat([loaded.get_preds(dl=loaded.dls.test_dl(part))[0] for part in batched(files, 64)])
     task = model.task
     result = compare_answers(task, path, files, expected.numpy(force=True), found.numpy(), task.default_threshold)
     return result, result.max_probability_difference <= TOLERANCE

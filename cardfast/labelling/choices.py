@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from ..data.names import hash64
 from ..data.sources.label_files import GUESS
 from ..errors import CardfastError
 from ..files import as_text, cache_folder, decode_text, unguarded, write_text
+from ..recipe.settings import as_identifier
 
 DATA, PERSON = "data", "person"
 
@@ -44,6 +46,28 @@ def _line(cells: tuple[str, ...]) -> str:
     return text.getvalue()
 
 
+# %% ../../nbs/labelling/choices.ipynb #3b382f8a
+def _entry(cells: dict[str, str]) -> Entry:
+    tidy = {name: unguarded(cell if name == "path" else cell.strip()) for name, cell in cells.items() if name}
+    entry = Entry(**{"path": ""} | tidy)
+    step = entry.step.removesuffix(".0")  # as pandas writes whole numbers beside empty cells
+    return entry._replace(step=step, labelled_by=entry.labelled_by.lower(), was_by=entry.was_by.lower())
+
+
+# %% ../../nbs/labelling/choices.ipynb #ae307df8
+def _entries_in(text: str, path: Path) -> list[Entry]:
+    for separator in ",;\t":
+        rows = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator) if "".join(row).strip()]
+        header, *others = rows or [list(Entry._fields)]
+        names = [as_identifier(heading) for heading in header]
+        has_stray_cell = any(
+            cell.strip() and not name for row in others for name, cell in zip_longest(names, row, fillvalue="")
+        )
+        if sorted(filter(None, names)) == sorted(Entry._fields) and not has_stray_cell:
+            return [_entry(dict(zip(names, row))) for row in others]
+    raise CardfastError(f"{path} must begin with its headings, and have no other columns: {','.join(Entry._fields)}.")
+
+
 # %% ../../nbs/labelling/choices.ipynb #27cce53f
 class LabelTable:
     """The table at `path`, which gets any of the `entries` that it lacks."""
@@ -63,11 +87,8 @@ class LabelTable:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def _read(self) -> None:
-        rows = filter(any, csv.reader(io.StringIO(decode_text(self.path.read_bytes(), str(self.path)), newline="")))
-        header, *others = list(rows) or [list(Entry._fields)]
-        if tuple(header) != Entry._fields or any(len(row) > len(header) for row in others):
-            raise CardfastError(f"{self.path} must keep exactly its columns, with commas: {','.join(Entry._fields)}.")
-        self.entries = {unguarded(row[0]): Entry(*map(unguarded, row)) for row in others}
+        entries = _entries_in(decode_text(self.path.read_bytes(), str(self.path)), self.path)
+        self.entries = {entry.path: entry for entry in entries}
 
     @contextmanager
     def _current(self) -> Iterator[None]:

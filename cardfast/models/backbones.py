@@ -54,7 +54,7 @@ def usable_size(name: str, wanted: int) -> int:
         try:
             weights = {"state_dict": timm.create_model(name).state_dict(), "custom_load": False}
             timm.create_model(name, pretrained=True, pretrained_cfg_overlay=weights, img_size=wanted)
-        except (RuntimeError, AssertionError, TypeError, ValueError):
+        except RuntimeError, AssertionError, TypeError, ValueError:
             return published.input_size[-1]
     return wanted
 

@@ -70,7 +70,7 @@ def scan_again(run: Run, exactly: bool = False) -> ImageTable:
             table = _as_recorded(run)
             note(f"Using the labels that the run recorded, since its data no longer reads as it did. {error}")
             return table
-    except (CardfastError, OSError):
+    except CardfastError, OSError:
         raise DataGone(f"The data of {run.path} is no longer at {run.source}. {_how_to_relocate(run)}") from None
 
 

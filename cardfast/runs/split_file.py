@@ -5,13 +5,13 @@ __all__ = ["write_split_file", "read_split_file"]
 
 # %% ../../nbs/runs/split_file.ipynb #66e3980f
 import json
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..data.names import Names
-from ..data.parallel import chunks
 from ..data.sources.naming import SPLITS
 from ..data.table import ImageTable
 from ..files import atomic
@@ -34,7 +34,7 @@ def write_split_file(path: Path, table: ImageTable) -> None:
             hashes = (getattr(images, name) for name in _HASHES)
             rows = zip(images.path, labels, *(column.data for column in hashes if len(column)))
             file.write(f', "{split}": [' if number else f'"{split}": [')
-            for place, some_rows in enumerate(chunks(rows, _ROWS_AT_ONCE)):
+            for place, some_rows in enumerate(batched(rows, _ROWS_AT_ONCE)):
                 text = json.dumps(some_rows)[1:-1]
                 file.write(f", {text}" if place else text)
             file.write("]")

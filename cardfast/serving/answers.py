@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any, NoReturn, overload
 
@@ -16,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.decoding.pixels import Preprocessing, image_names, to_pixels
-from ..data.parallel import chunks, ordered_map
+from ..data.parallel import ordered_map
 from ..data.sources.archives import is_archive
 from ..data.sources.tree import Tree, open_tree
 from ..errors import CardfastError, cause, note, printable
@@ -180,7 +181,7 @@ class BasePredictor(ABC):
             doubt = "no object found"
         return Prediction(path, label, confidence, sure, best, reason="" if sure else doubt, labels=labels, box=box)
 
-    def _answer(self, top: int, keep_pixels: bool, sources: list[_Source]) -> list[Prediction]:
+    def _answer(self, top: int, keep_pixels: bool, sources: Sequence[_Source]) -> list[Prediction]:
         answers, pixels, files = {}, {}, {}
         for place, (path, read) in enumerate(sources):
             try:
@@ -204,7 +205,7 @@ class BasePredictor(ABC):
         """An answer or an error for each of `images`, in order, as they are ready."""
         if top < 1:
             raise CardfastError(f"top must be at least 1, not {top}.")
-        batches = ordered_map(partial(self._answer, top, keep_pixels), chunks(_sources(images), self.batch_size))
+        batches = ordered_map(partial(self._answer, top, keep_pixels), batched(_sources(images), self.batch_size))
         answers = (answer for batch in batches for answer in batch)
         return answers if self.finds else _with_advice(answers)
 

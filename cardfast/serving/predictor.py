@@ -50,7 +50,7 @@ class ExportedPredictor(BasePredictor):
             self.least_confidence = self.metadata["not_sure"]["least_confidence"]
             self.task, self.model_name, self.finds = task_for(recipe["loss"]), recipe["model"], "box" in self.names
             self.thresholds = np.array(self.metadata.get("thresholds", 0), np.float32)
-        except (KeyError, ValueError, TypeError):
+        except KeyError, ValueError, TypeError:
             raise CardfastError(f"{path} is not a cardfast model. `cardfast export` makes one.") from None
 
     @abstractmethod

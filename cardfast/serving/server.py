@@ -36,7 +36,7 @@ class _Uploads:
     def __init__(self) -> None:
         self.held = 0
 
-    async def _pieces(self, request: Request, sizes: list[int]) -> AsyncGenerator[bytes, None]:
+    async def _pieces(self, request: Request, sizes: list[int]) -> AsyncGenerator[bytes]:
         stream, total = request.stream(), 0
         while piece := await asyncio.wait_for(anext(stream, b""), STALL_SECONDS):
             sizes.append(len(piece))
@@ -60,7 +60,7 @@ class _Uploads:
         raise HTTPException(400, "the form holds no file")
 
     @asynccontextmanager
-    async def received(self, request: Request) -> AsyncGenerator[bytes, None]:
+    async def received(self, request: Request) -> AsyncGenerator[bytes]:
         """The image that a request has as its body, or as the one file of a form."""
         sizes: list[int] = []
         try:

@@ -6,13 +6,14 @@ __all__ = ["Lens", "published_lenses", "Sight", "look_at"]
 # %% ../../nbs/training/features.ipynb #4f702b49
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..data.decoding.pixels import Preprocessing, to_pixels
-from ..data.parallel import chunks, ordered_map
+from ..data.parallel import ordered_map
 from ..errors import CardfastError, note
 from ..models.building import build_classifier
 from ..models.classifier import Classifier
@@ -92,7 +93,7 @@ def look_at(read: Callable[[int], bytes], rows: Sequence[int], lenses: Sequence[
     readable: list[bool] = []
     features: list[list[np.ndarray]] = [[] for _ in lenses]
     logits = []
-    for batch in chunks(ordered_map(decoded, rows), 16):
+    for batch in batched(ordered_map(decoded, rows), 16):
         readable += [is_read for is_read, _ in batch]
         for lens, so_far in zip(lenses, features):
             lens_logits, lens_features = lens.outputs(np.stack([pixels[lens.preprocessing] for _, pixels in batch]))

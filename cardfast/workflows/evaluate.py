@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -17,7 +18,7 @@ from ..data.decoding.cache import at_size, decode
 from ..data.decoding.pixels import Preprocessing
 from ..data.families import find_families
 from ..data.leaks import find_exposure
-from ..data.parallel import chunks, ordered_map
+from ..data.parallel import ordered_map
 from ..data.reading import check_data_settings, check_readable, skipped_lines
 from ..data.sources.naming import split_named
 from ..data.sources.scan import scan
@@ -127,7 +128,7 @@ def _evaluate_export(path: Path, split: str | None, data: PathLike | None, readi
     else:
         raise CardfastError(f"No run of {path} is beside it or in runs. Give labelled images to evaluate it on.")
     photos = at_size(table, predictor.preprocessing.size)
-    batches = (photos.pixels(np.array(rows)) for rows in chunks(range(len(table)), 16))
+    batches = (photos.pixels(np.array(rows)) for rows in batched(range(len(table)), 16))
     probabilities = np.concatenate([outputs["probabilities"] for outputs in ordered_map(predictor.run, batches)])
     result = _evaluation(table, probabilities, predictor.task, predictor.thresholds)
     result.families, result.inputs = find_families(table), table.locations

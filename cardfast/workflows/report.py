@@ -35,7 +35,7 @@ def _thumbnails(run: Run, result: Evaluation, file_hashes: list[int]) -> dict[in
     try:
         check_portable(run.portable)
         tree = tree_of(run.source, run.recipe.name_encoding)
-    except (CardfastError, OSError):
+    except CardfastError, OSError:
         return thumbnails
     for place in result.mistakes()[:MOST_MISTAKES].tolist():
         with suppress(CardfastError, OSError, KeyError):

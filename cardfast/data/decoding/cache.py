@@ -9,11 +9,11 @@ import os
 import struct
 import time
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
+from itertools import batched, compress
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from tqdm import tqdm
 from ...errors import CardfastError, cause
 from ...files import atomic, cache_folder, trim_cache
 from ..names import hash64, positions
-from ..parallel import chunks, ordered_map
+from ..parallel import ordered_map
 from ..sources.tree import Skipped, Tree
 from ..table import ImageTable
 from .pixels import Preprocessing, from_picture, has_colour, resized, to_pixels
@@ -77,7 +77,7 @@ class PixelCache:
 
 
 # %% ../../../nbs/data/decoding/cache.ipynb #396efb5a
-def _decode_files(tree: Tree, preprocessing: Preprocessing, files: list[tuple[str, int]]) -> list[bytes | str]:
+def _decode_files(tree: Tree, preprocessing: Preprocessing, files: Sequence[tuple[str, int]]) -> list[bytes | str]:
     """For each path and stamp, the record or the reason why there is none."""
     results: list[bytes | str] = []
     for path, stamp in files:
@@ -104,7 +104,7 @@ def _decode_rows(table: ImageTable, rows: np.ndarray, preprocessing: Preprocessi
     chunk_size = max(1, min(512 if are_many_and_small else 8, fit_in_8_mib))
     files = ((table.path[row], table.stamp.item(row)) for row in rows.data)
     work = partial(_decode_files, table.tree, preprocessing)
-    for results in ordered_map(work, chunks(files, chunk_size), processes=are_many_and_small):
+    for results in ordered_map(work, batched(files, chunk_size), processes=are_many_and_small):
         yield from results
 
 

@@ -180,7 +180,6 @@ def _in_colour(image: Image.Image, background: int) -> Image.Image:
 def _decoded(image: Image.Image, content: bytes | None, preprocessing: Preprocessing) -> tuple[Image.Image, int]:
     """`_as_seen`, for the current page of an opened image."""
     is_deep_colour = formats.is_deep_colour(image)
-    _scale_clear_level(image)
     formats.load_pixels(image)
     image = formats.upright(image)
     if not (is_deep_colour and content):
@@ -237,16 +236,6 @@ def read_picture(source: Any, preprocessing: Preprocessing, at_least: int | None
                 channels.append(seen)
                 bits = max(bits, page_bits)
         return Picture(_merged(channels) if pages > 1 else seen, size, bits)
-
-
-# %% ../../../nbs/data/decoding/pixels.ipynb #c3827c1f
-def _scale_clear_level(image: Image.Image) -> None:
-    """Pillow stretches a 2-bit or 4-bit grey PNG to 8 bits, but older releases forget its transparent level."""
-    if image.format == "PNG" and image.mode == "L" and "transparency" in image.info:
-        for tile in getattr(image, "tile", []):
-            factor = {"L;2": 85, "L;4": 17}.get(tile.args, 1)
-            if image.info["transparency"] < factor:
-                image.info["transparency"] *= factor
 
 
 # %% ../../../nbs/data/decoding/pixels.ipynb #e91963a4

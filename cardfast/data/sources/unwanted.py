@@ -32,7 +32,7 @@ def is_excluded(path: str, exclude: str) -> bool:
 def _is_flat(tree: Tree, name: str) -> bool:
     try:
         image = read_picture(tree.read(name), Preprocessing(64), at_least=64).image
-    except (CardfastError, OSError):
+    except CardfastError, OSError:
         return False
     counts = sorted(image.resize((64, 64), Image.Resampling.NEAREST).convert("L").histogram())
     return sum(counts[-6:]) > 0.85 * sum(counts)
