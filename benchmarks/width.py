@@ -14,7 +14,7 @@ from timing import PREPARE, cardfast, python, serving, show
 
 data = Path(sys.argv[1]).resolve()
 options = {name: int(number) for name, number in (option.split("=") for option in sys.argv[2:])}
-flags = [f"--{name}={number}" for name, number in options.items()]
+flags = [f"--{name.replace('_', '-')}={number}" for name, number in options.items()]
 uploads = [file.read_bytes() for file in sorted(data.rglob("*.jpg"))[:500]]
 CALLS = f"""
 import json, sys, time, cardfast

@@ -180,6 +180,14 @@ def test_only_early_stages_are_fixed(name):
     assert sum(sizes[name] for name in model.fixed_parameters) < 0.1 * sum(sizes.values())
 
 
+@pytest.mark.parametrize(
+    ("count", "side", "expected"), [(500, 300, (224, 8)), (500, 200, (160, 4)), (5000, 300, (160, 4))]
+)
+def test_few_large_images_get_more_pixels(count, side, expected):
+    recipe = resolve(choose(), Statistics(count, side, False))
+    assert (recipe.size, recipe.fixed_stride) == expected
+
+
 def test_a_quick_body_does_not_keep_its_statistics():
     assert not resolve(choose(lr_mult=1), Statistics(500, 400, False)).keep_statistics
 

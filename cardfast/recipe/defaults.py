@@ -117,6 +117,8 @@ def _for_timm(model: str, pretrained: bool, data: Statistics) -> Settings:
         settings |= {"size": 224, "epochs": _clamp(9000 / data.count, 2, 5)}
         return settings | {"augment": "slight", "probe": False, "keep_statistics": True, "lr_mult": 10.0}
     if data.count < FEW_IMAGES:
+        if model == DEFAULT_BACKBONE and data.side >= 224:
+            settings |= {"size": 224, "fixed_stride": 8}
         return settings | {"keep_statistics": True, "lr_mult": 4.0, "bs": 16 if data.count < 2000 else 32}
     return settings | {"augment": "slight", "first_scale": 0.7 if model == DEFAULT_BACKBONE else 1.0}
 

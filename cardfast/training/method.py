@@ -45,7 +45,8 @@ def _separation(recipe: Recipe, sample: ImageTable) -> float:
 
 # %% ../../nbs/training/method.ipynb #603f3f50
 def _after_one_epoch(found: ImageTable, choices: Choices, fit: Fit) -> float:
-    recipe, table = prepare(found, choices | Choices(choose("quick").settings | {"probe": False}))
+    trial = choose("quick").settings | {"size": 160, "fixed_stride": 4, "probe": False}
+    recipe, table = prepare(found, choices | Choices(trial))
     order = shuffled(len(table), recipe.seed, -1)
     train, valid = (order[table.split[order] == split] for split in ("train", "valid"))
     table = table[np.concatenate([train[:_TRIAL_IMAGES], valid[: _TRIAL_IMAGES // 5]])]
