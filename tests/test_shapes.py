@@ -53,12 +53,12 @@ def test_a_long_strip_is_padded_in_little_memory():
 @pytest.mark.parametrize(
     ("size", "chosen", "sides"),
     [
-        ((520, 110), {}, (80, 352)),
-        ((100, 400), {}, (320, 80)),
-        ((200, 300), {}, (160, 160)),
+        ((520, 110), {}, (96, 480)),
+        ((100, 400), {}, (448, 112)),
+        ((200, 300), {}, (224, 224)),
         ((520, 110), {"size": 64}, (64, 64)),
         ((520, 110), {"size": "32x96"}, (32, 96)),
-        ((520, 110), {"turns": True}, (160, 160)),
+        ((520, 110), {"turns": True}, (224, 224)),
     ],
 )
 def test_long_pictures_get_their_own_shape(tmp_path, size, chosen, sides):
