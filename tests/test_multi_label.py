@@ -71,7 +71,7 @@ def run(folder, tmp_path_factory):
         for number, (name, tags) in enumerate(TRUTH.items())
     ]
     table = write(scratch / "tags.csv", [["file", "tags", "split"], *rows])
-    return cardfast.train(folder, label_file=table, epochs=15, out=scratch / "run", **SMALL)
+    return cardfast.train(folder, label_file=table, epochs=30, out=scratch / "run", **SMALL)
 
 
 FORMS = {
